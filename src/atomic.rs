@@ -1,0 +1,54 @@
+//! Files that appear whole or not at all.
+
+use std::fs::{File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+/// How the name of an unfinished file begins.
+pub const DRAFT_PREFIX: &str = ".vbake-draft-";
+
+/// A file being written beside its destination. Dropping it leaves the destination as it was.
+pub struct Draft {
+    file: NamedTempFile,
+    destination: PathBuf,
+}
+
+impl Draft {
+    /// Starts a file with `mode`, less the umask, and makes the folders above it.
+    pub fn new(destination: &Path, mode: u32) -> Result<Self> {
+        let parent = destination.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let folder = parent.unwrap_or(Path::new("."));
+        fs_err::create_dir_all(folder)?;
+        let file = tempfile::Builder::new()
+            .prefix(DRAFT_PREFIX)
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder)
+            .with_context(|| cannot_write(destination))?;
+        Ok(Self { file, destination: destination.to_owned() })
+    }
+
+    pub fn file(&mut self) -> &mut File {
+        self.file.as_file_mut()
+    }
+
+    /// Renames the file into place.
+    pub fn publish(self) -> Result<()> {
+        let renamed = self.file.persist(&self.destination);
+        renamed.map(drop).map_err(|failure| failure.error).context(cannot_write(&self.destination))
+    }
+}
+
+/// Replaces the file at `path` with `bytes`.
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut draft = Draft::new(path, 0o666)?;
+    draft.file().write_all(bytes.as_ref()).with_context(|| cannot_write(path))?;
+    draft.publish()
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write `{}`", path.display())
+}

@@ -1,0 +1,1 @@
+//! ELF files and the GPU code inside them: reading, checking and editing.

@@ -1,0 +1,1 @@
+//! The HCL language: syntax, values, evaluation and the standard functions. It knows no bake.

@@ -1,0 +1,27 @@
+//! vbake builds every torch and GPU variant of a project in containers, and assembles one proven
+//! wheel. The program is the product: the library exposes only [`main`].
+//!
+//! A module imports only from the groups below its own.
+#![allow(dead_code, unused_imports)]
+
+mod cli;
+
+mod steps;
+mod ui;
+
+mod bakefile;
+mod engine;
+mod wheel;
+
+mod context;
+mod elf;
+mod hcl;
+mod registry;
+
+mod atomic;
+mod digest;
+mod environment;
+mod error;
+mod units;
+
+pub use cli::main;

@@ -1,0 +1,1 @@
+//! OCI registries and the credentials for them.

@@ -1,0 +1,1 @@
+//! Runs each kind of step. Only here do engines, the store and file formats meet.

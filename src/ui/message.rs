@@ -1,0 +1,55 @@
+//! Results on standard output; errors and warnings, with their source lines, on standard error.
+
+use std::io::{self, Write};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use anyhow::{Context, Result};
+
+use crate::error::Problem;
+
+/// Writes a command's result. A reader that has seen enough, such as `head`, is no error.
+pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+pub fn error(error: &anyhow::Error) {
+    say(&render_error(error));
+}
+
+pub fn warning(problem: &Problem) {
+    say(&render_warning(problem));
+}
+
+/// Writes a line to standard error. If that fails there is nowhere left to say so.
+pub(super) fn say(line: &str) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+pub(super) fn render_error(error: &anyhow::Error) -> String {
+    render(Level::ERROR, &format!("{error:#}"), Problem::within(error))
+}
+
+pub(super) fn render_warning(problem: &Problem) -> String {
+    render(Level::WARNING, &problem.message, Some(problem))
+}
+
+fn render(level: Level<'_>, title: &str, problem: Option<&Problem>) -> String {
+    let mut group = Group::with_title(level.primary_title(title));
+    if let Some(place) = problem.and_then(|problem| problem.place.as_ref()) {
+        let text = &place.file.text;
+        let start = text.floor_char_boundary(place.range.start);
+        let end = text.ceil_char_boundary(place.range.end).max(start);
+        let snippet = Snippet::source(text).path(&place.file.name);
+        group = group.element(snippet.annotation(AnnotationKind::Primary.span(start..end)));
+    }
+    if let Some(hint) = problem.and_then(|problem| problem.hint.as_deref()) {
+        group = group.element(Level::HELP.with_name("hint").message(hint));
+    }
+    let renderer =
+        if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
+    renderer.render(&[group])
+}

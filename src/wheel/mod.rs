@@ -1,0 +1,1 @@
+//! The wheel format: metadata, tags, the archive, the loader and audits.

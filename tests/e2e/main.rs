@@ -1,0 +1,4 @@
+//! What users see: each test runs the program on files of its own, in one test binary.
+#![allow(dead_code)]
+
+mod harness;
