@@ -1,1 +1,3 @@
 //! Container engines and BuildKit.
+
+pub mod endpoint;

@@ -1,1 +1,5 @@
 //! OCI registries and the credentials for them.
+
+mod docker_config;
+
+pub use docker_config::DockerConfig;
