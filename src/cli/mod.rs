@@ -1,5 +1,8 @@
 //! Arguments, wiring and exit codes. Each command has a file of its own.
 
+mod bake;
+mod definition;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -18,7 +21,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Build from a definition
+    Bake(bake::Args),
+}
 
 /// Runs the program with this process's arguments.
 pub fn main() -> ExitCode {
@@ -30,8 +36,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    let _environment = Environment::capture()?;
-    match cli.command {}
+    let environment = Environment::capture()?;
+    match cli.command {
+        Command::Bake(args) => bake::run(args, &environment),
+    }
 }
 
 /// Runs `work` to its end. Commands that wait for no engine start no runtime.

@@ -1,0 +1,103 @@
+//! The flags that say which definition to read and how to change it, with `--print` and `--list`.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::bakefile::{self, Bakefile, Fallback, Remote, Request};
+use crate::environment::Environment;
+use crate::error::SourceFile;
+
+#[derive(clap::Args, Clone, Default)]
+#[group(skip)]
+#[command(next_help_heading = "Definition")]
+pub struct Args {
+    /// Steps, groups or patterns, after the address of a remote definition if there is one
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+
+    /// Read this file, or `-` for standard input, instead of the usual ones [env: BUILDX_BAKE_FILE]
+    #[arg(short, long = "file", value_name = "FILE")]
+    pub files: Vec<String>,
+
+    /// Override an attribute, such as `app*.args.VERSION=2` or `app.tags+=app:dev`
+    #[arg(long, value_name = "PATTERN.KEY=VALUE")]
+    pub set: Vec<String>,
+
+    /// Set a variable
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub var: Vec<String>,
+
+    /// Grant a privilege, such as `fs.read=PATH`, `fs.write=PATH`, `device`, `ssh` or `network.host`
+    #[arg(long, value_name = "ENTITLEMENT")]
+    pub allow: Vec<String>,
+
+    /// Load the images into the engine
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub load: Option<bool>,
+
+    /// Push the images to their registries
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub push: Option<bool>,
+
+    /// Use no cached layers
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub no_cache: Option<bool>,
+
+    /// Look for newer base images
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub pull: Option<bool>,
+
+    /// Attach a software bill of materials: `true`, `false` or its options
+    #[arg(long, value_name = "OPTIONS")]
+    pub sbom: Option<String>,
+
+    /// Attach provenance: `true`, `false` or its options, such as `mode=max`
+    #[arg(long, value_name = "OPTIONS")]
+    pub provenance: Option<String>,
+
+    /// Set policy options on every target
+    #[arg(long, value_name = "OPTIONS")]
+    pub policy: Vec<String>,
+
+    /// Ask the frontend instead of building: `check`, `outline` or `targets`, with `,format=json`
+    #[arg(long, value_name = "METHOD")]
+    pub call: Option<String>,
+
+    /// The same as `--call=check`
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub check: Option<bool>,
+
+    /// Print the resolved definition as JSON, and build nothing
+    #[arg(long)]
+    pub print: bool,
+
+    /// List `targets` or `variables`; `type=targets,format=json` gives JSON
+    #[arg(long, value_name = "WHAT", conflicts_with = "print")]
+    pub list: Option<String>,
+}
+
+impl Args {
+    /// The remote definition that the first names point at, if they do.
+    pub fn remote(&self) -> Option<Remote> {
+        let mut addresses = self.names.iter().take_while(|name| bakefile::is_remote(name)).cloned();
+        Some(Remote { url: addresses.next()?, context: addresses.next() })
+    }
+
+    /// Reads the definition and shows its warnings. With `--print` or `--list` it prints the
+    /// answer instead, and yields nothing.
+    pub fn load(&self, environment: &Environment, fallback: Fallback) -> Result<Option<Bakefile>> {
+        self.load_files(bakefile::read_files(&self.files, environment)?, environment, fallback)
+    }
+
+    /// As [`Self::load`], for files that have been read or fetched.
+    pub fn load_files(
+        &self,
+        files: Vec<Arc<SourceFile>>,
+        environment: &Environment,
+        fallback: Fallback,
+    ) -> Result<Option<Bakefile>> {
+        let request = Request { files, remote: self.remote(), names: self.names.clone(), fallback };
+        Ok(Some(request.load(environment)?))
+    }
+}
