@@ -1,4 +1,4 @@
 //! What users see: each test runs the program on files of its own, in one test binary.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod harness;

@@ -1,5 +1,7 @@
 //! Scratch projects to run vbake in, and the real engines and images behind them.
 
+mod beds;
 mod project;
 
+pub use beds::{BUSYBOX, DEBIAN, Engine, Registry, bed, tool, unique};
 pub use project::{Outcome, Project};

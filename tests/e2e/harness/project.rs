@@ -6,6 +6,8 @@ use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
 
+use super::{Engine, Registry, tool};
+
 pub struct Project {
     scratch: TempDir,
     variables: Vec<(String, String)>,
@@ -29,6 +31,23 @@ impl Project {
     pub fn env(mut self, name: &str, value: impl Into<String>) -> Self {
         self.variables.push((name.into(), value.into()));
         self
+    }
+
+    /// Points every later run at `engine`, with a Docker configuration of its own.
+    pub fn on(self, engine: &Engine) -> Self {
+        self.env("DOCKER_HOST", &engine.host).with_docker_config()
+    }
+
+    pub fn logged_in(self, registry: &Registry) -> Self {
+        let project = self.with_docker_config();
+        fs::write(project.outside("docker/config.json"), registry.docker_config()).unwrap();
+        project
+    }
+
+    fn with_docker_config(self) -> Self {
+        let folder = self.outside("docker");
+        fs::create_dir_all(&folder).unwrap();
+        self.env("DOCKER_CONFIG", folder.to_str().unwrap())
     }
 
     pub fn root(&self) -> PathBuf {
@@ -85,6 +104,11 @@ impl Project {
     /// Runs vbake to its end.
     pub fn run(&self, arguments: &str) -> Outcome {
         Outcome::of(&mut self.command(arguments))
+    }
+
+    /// Runs the real buildx to its end, such as with `bake --print`.
+    pub fn buildx(&self, arguments: &str) -> Outcome {
+        Outcome::of(&mut self.program(tool("docker-buildx"), arguments))
     }
 }
 
