@@ -56,3 +56,10 @@ once() (
   "${@:3}"
   echo "$2" >&9
 )
+
+# build_vbake [CARGO_FLAG...]: compiles this checkout, and prints the program's path.
+build_vbake() {
+  say "compiling vbake"
+  cargo build --manifest-path "$REPO/Cargo.toml" --locked --message-format=json-render-diagnostics "$@" |
+    sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
+}
