@@ -1,5 +1,17 @@
 //! OCI registries and the credentials for them.
 
+mod auth;
+mod client;
+mod connection;
+mod credentials;
 mod docker_config;
+mod http;
+mod manifest;
+mod reference;
 
+pub use client::{Blob, Client};
+pub use credentials::{Credentials, Keychain};
 pub use docker_config::DockerConfig;
+pub use http::{Backoff, http_client, is_passing, tls_provider};
+pub use manifest::{Descriptor, Document, Manifest, Platform, media_type};
+pub use reference::Reference;

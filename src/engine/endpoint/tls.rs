@@ -16,6 +16,7 @@ use tokio_rustls::TlsConnector;
 use super::{Protocol, Stream};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::registry::tls_provider;
 
 pub struct Tls {
     config: Arc<ClientConfig>,
@@ -47,7 +48,8 @@ impl Tls {
         identity: Option<(&Path, &Path)>,
         verify: bool,
     ) -> Result<Self> {
-        let builder = ClientConfig::builder();
+        let builder = ClientConfig::builder_with_provider(tls_provider());
+        let builder = builder.with_safe_default_protocol_versions()?;
         let algorithms = builder.crypto_provider().signature_verification_algorithms;
         let builder = if verify {
             builder.with_root_certificates(roots(authority)?)

@@ -1,0 +1,239 @@
+//! Requests to one registry: its scheme and certificates, logging in, and trying again.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::{Certificate, ClientBuilder, Identity, RequestBuilder, Response, StatusCode, Url};
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use super::Keychain;
+use super::auth::{self, Challenge};
+use super::http::{self, Backoff, is_passing};
+use super::reference::HUB;
+use crate::environment::Environment;
+use crate::error::Problem;
+
+/// For a request or an answer that is small.
+pub const DEADLINE: Duration = Duration::from_secs(60);
+const FIRST_CONTACT_DEADLINE: Duration = Duration::from_secs(20);
+const SMALL_ANSWER: usize = 1 << 20;
+
+pub struct Connection {
+    pub http: reqwest::Client,
+    pub base: Url,
+    registry: String,
+    keychain: Keychain,
+    session: Mutex<Session>,
+}
+
+#[derive(Default)]
+struct Session {
+    challenge: Option<Challenge>,
+    authorizations: HashMap<String, HeaderValue>,
+}
+
+impl Connection {
+    /// As for Docker, an `insecure` registry, or one on loopback, may have any certificate or none.
+    pub async fn open(
+        registry: &str,
+        insecure: bool,
+        keychain: Keychain,
+        environment: &Environment,
+    ) -> Result<Self> {
+        let host = if registry == HUB { "registry-1.docker.io" } else { registry };
+        let mut base = Url::parse(&format!("https://{host}/v2/"))?;
+        let insecure = insecure || is_loopback(&base);
+        let builder = http::builder(environment)?.tls_danger_accept_invalid_certs(insecure);
+        let http = with_certificates(builder, registry, insecure, environment)?.build()?;
+
+        let greet = |url: &Url| http.get(url.clone()).timeout(FIRST_CONTACT_DEADLINE).send();
+        let mut greeting = greet(&base).await;
+        if insecure && greeting.is_err() {
+            base = Url::parse(&format!("http://{host}/v2/"))?;
+            greeting = greet(&base).await;
+        }
+        let challenge = Challenge::of(&greeting.map_err(|error| out_of_reach(registry, &error))?);
+        let session = Mutex::new(Session { challenge, ..Session::default() });
+        Ok(Self { http, base, registry: registry.to_owned(), keychain, session })
+    }
+
+    /// Sends what `request` makes, again if the failure may pass, and returns the last answer.
+    pub async fn send(
+        &self,
+        scopes: &str,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Response> {
+        let mut backoff = Backoff::default();
+        loop {
+            let outcome = self.send_once(scopes, &request).await?;
+            let passing = outcome.as_ref().map_or(true, |answer| is_passing(answer.status()));
+            if !passing || !backoff.pause(outcome.as_ref().ok()).await {
+                return Ok(outcome?);
+            }
+        }
+    }
+
+    /// Sends what `request` makes, logging in if need be. The inner error is one that may pass.
+    pub async fn send_once(
+        &self,
+        scopes: &str,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Result<Response, Problem>> {
+        let mut challenged = false;
+        loop {
+            let mut request = request().build()?;
+            // An upload may be sent on to a storage service, which is not to see the login.
+            if request.url().origin() == self.base.origin()
+                && let Some(authorization) = self.authorization(scopes).await?
+            {
+                request.headers_mut().insert(AUTHORIZATION, authorization);
+            }
+            let response = match self.http.execute(request).await {
+                Ok(response) => response,
+                Err(error) => return Ok(Err(self.out_of_reach(&error))),
+            };
+            if response.status() != StatusCode::UNAUTHORIZED || challenged {
+                return Ok(Ok(response));
+            }
+            // The token has expired, or this repository asks for more than the registry did.
+            challenged = true;
+            let mut session = self.session.lock().await;
+            session.authorizations.remove(scopes);
+            session.challenge = Challenge::of(&response).or(session.challenge.take());
+        }
+    }
+
+    async fn authorization(&self, scopes: &str) -> Result<Option<HeaderValue>> {
+        let mut session = self.session.lock().await;
+        if let Some(known) = session.authorizations.get(scopes) {
+            return Ok(Some(known.clone()));
+        }
+        let Some(challenge) = &session.challenge else { return Ok(None) };
+        let login = self.keychain.get(&self.registry).await?;
+        let authorization = match (challenge, login.as_ref()) {
+            (_, Some(login)) if !login.registry_token.is_empty() => {
+                auth::bearer(&login.registry_token)
+            }
+            (Challenge::Basic, login) => login.and_then(auth::basic),
+            (Challenge::Bearer { realm, service }, login) => {
+                if self.base.scheme() == "https" && !realm.starts_with("https://") {
+                    let cause = format!("it wants the login sent unencrypted, to {realm}");
+                    return Err(self.refused(&cause).into());
+                }
+                let request = || auth::token_request(&self.http, (realm, service), scopes, login);
+                Some(self.token(request).await?)
+            }
+        };
+        session.authorizations.extend(authorization.clone().map(|value| (scopes.into(), value)));
+        Ok(authorization)
+    }
+
+    async fn token(&self, request: impl Fn() -> RequestBuilder) -> Result<HeaderValue, Problem> {
+        let mut backoff = Backoff::default();
+        let response = loop {
+            let outcome = request().timeout(DEADLINE).send().await;
+            let passing = outcome.as_ref().map_or(true, |answer| is_passing(answer.status()));
+            if !passing || !backoff.pause(outcome.as_ref().ok()).await {
+                break outcome.map_err(|error| self.out_of_reach(&error))?;
+            }
+        };
+        let answer = self.read(self.accepted(response, "log in").await?, SMALL_ANSWER).await?;
+        auth::granted(&answer).ok_or_else(|| self.refused("its token service sent no token"))
+    }
+
+    /// Passes `response` on if it is a success, and else explains the failure to `act`.
+    pub async fn accepted(&self, response: Response, act: &str) -> Result<Response, Problem> {
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = self.read(response, SMALL_ANSWER).await.unwrap_or_default();
+        let (registry, detail) = (&self.registry, complaint(&body).unwrap_or_default());
+        let message = format!("cannot {act}: {registry} answered {status}{detail}");
+        Err(match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Problem::unreachable(message)
+                .hint(format!("check the name, and that your login for {registry} allows this")),
+            _ if is_passing(status) => {
+                Problem::unreachable(message).hint("it was asked several times; try again later")
+            }
+            _ => Problem::failed(message),
+        })
+    }
+
+    /// The body of `response`, which is refused if it is over `limit`.
+    pub async fn read(&self, response: Response, limit: usize) -> Result<Bytes, Problem> {
+        let body = Limited::new(reqwest::Body::from(response), limit).collect().await;
+        Ok(body.map_err(|error| self.out_of_reach(&*error))?.to_bytes())
+    }
+
+    pub fn out_of_reach(&self, cause: &(dyn std::error::Error + 'static)) -> Problem {
+        out_of_reach(&self.registry, cause)
+    }
+
+    fn refused(&self, cause: &str) -> Problem {
+        Problem::unreachable(format!("cannot log in to {}: {cause}", self.registry))
+    }
+}
+
+fn out_of_reach(registry: &str, cause: &(dyn std::error::Error + 'static)) -> Problem {
+    let root = anyhow::Chain::new(cause).last().unwrap_or(cause).to_string();
+    let hint = if root.contains("certificate") {
+        format!("put its authority's certificate in /etc/docker/certs.d/{registry}/ca.crt")
+    } else {
+        "check its name, the network, and HTTPS_PROXY".to_owned()
+    };
+    Problem::unreachable(format!("cannot reach the registry {registry}: {root}")).hint(hint)
+}
+
+fn complaint(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Complaints {
+        errors: Vec<Complaint>,
+    }
+    #[derive(Deserialize)]
+    struct Complaint {
+        message: String,
+    }
+    let complaints: Complaints = serde_json::from_slice(body).ok()?;
+    let message = complaints.errors.first()?.message.chars().filter(|c| !c.is_control());
+    Some(format!(" ({})", message.take(300).collect::<String>()))
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+/// Adds what Docker's `certs.d` folders hold: `*.crt` authorities, and a `*.cert` with its `*.key`.
+fn with_certificates(
+    mut builder: ClientBuilder,
+    registry: &str,
+    insecure: bool,
+    environment: &Environment,
+) -> Result<ClientBuilder> {
+    let mut authorities = if insecure { Vec::new() } else { http::system_certificates() };
+    let folders = [Some(PathBuf::from("/etc/docker")), environment.docker_config_dir()];
+    let folders = folders.into_iter().flatten().map(|top| top.join("certs.d").join(registry));
+    for entry in folders.flat_map(fs_err::read_dir).flatten() {
+        let path = entry?.path();
+        let unusable = |_| Problem::invalid(format!("`{}` is not a PEM file", path.display()));
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("crt") => authorities
+                .extend(Certificate::from_pem_bundle(&fs_err::read(&path)?).map_err(unusable)?),
+            Some("cert") => {
+                let pair = [fs_err::read(&path)?, fs_err::read(path.with_extension("key"))?];
+                builder =
+                    builder.identity(Identity::from_pem(&pair.join(&b'\n')).map_err(unusable)?);
+            }
+            _ => {}
+        }
+    }
+    Ok(builder.tls_certs_only(authorities))
+}

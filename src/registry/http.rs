@@ -1,0 +1,95 @@
+//! The HTTP client behind registries and downloads, and when to try again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, Response, StatusCode};
+use rustls::crypto::CryptoProvider;
+
+use crate::environment::Environment;
+use crate::error::Problem;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
+const SILENCE_DEADLINE: Duration = Duration::from_secs(120);
+const RETRIES: u32 = 6;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// The cryptography for all TLS. The first call makes it the default, which reqwest and kube use.
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "the other provider needs a far longer C build")]
+    let provider = rustls::crypto::ring::default_provider();
+    let _ = provider.clone().install_default();
+    Arc::new(provider)
+}
+
+/// A client for downloads. It trusts the system's certificates and obeys the proxy variables.
+pub fn http_client(environment: &Environment) -> Result<reqwest::Client> {
+    let builder = builder(environment)?.tls_certs_only(system_certificates());
+    Ok(builder.read_timeout(SILENCE_DEADLINE).build()?)
+}
+
+pub(super) fn builder(environment: &Environment) -> Result<ClientBuilder> {
+    tls_provider();
+    let variable = |name: &str| {
+        environment.non_empty(name).or_else(|| environment.non_empty(&name.to_lowercase()))
+    };
+    let exempt = format!("localhost,127.0.0.0/8,::1,{}", variable("NO_PROXY").unwrap_or(""));
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("vbake/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_DEADLINE)
+        .no_proxy();
+    let proxies = [
+        ("HTTP_PROXY", variable("HTTP_PROXY").map(Proxy::http)),
+        ("HTTPS_PROXY", variable("HTTPS_PROXY").map(Proxy::https)),
+        ("ALL_PROXY", variable("ALL_PROXY").map(Proxy::all)),
+    ];
+    for (name, proxy) in proxies {
+        // The value is not shown, as it may hold a password.
+        let invalid = |_| {
+            Problem::invalid(format!("{name} is not the address of a proxy"))
+                .hint("write `http://HOST:PORT`")
+        };
+        if let Some(proxy) = proxy.transpose().map_err(invalid)? {
+            builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(&exempt)));
+        }
+    }
+    Ok(builder)
+}
+
+pub(super) fn system_certificates() -> Vec<Certificate> {
+    let found = rustls_native_certs::load_native_certs().certs.into_iter();
+    // reqwest would refuse them all for one that it cannot read.
+    let usable = found.filter(|der| rustls::RootCertStore::empty().add(der.clone()).is_ok());
+    usable.filter_map(|der| Certificate::from_der(&der).ok()).collect()
+}
+
+/// Whether a server that answers `status` may well answer better in a moment.
+pub fn is_passing(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 520..=524)
+}
+
+/// Pauses that double, for about half a minute in all.
+#[derive(Default)]
+pub struct Backoff {
+    pauses: u32,
+}
+
+impl Backoff {
+    /// Waits, for as long as `response` asks if it does. Returns false when it is time to give up.
+    pub async fn pause(&mut self, response: Option<&Response>) -> bool {
+        if self.pauses == RETRIES {
+            return false;
+        }
+        let asked = response.and_then(|response| {
+            response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok()
+        });
+        // Spread out, so that clients that failed together do not return together.
+        let own = (FIRST_PAUSE * (1 << self.pauses)).mul_f64(1.0 + fastrand::f64() / 4.0);
+        self.pauses += 1;
+        tokio::time::sleep(asked.map_or(own, Duration::from_secs).min(LONGEST_PAUSE)).await;
+        true
+    }
+}
