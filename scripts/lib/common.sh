@@ -57,9 +57,10 @@ once() (
   echo "$2" >&9
 )
 
-# build_vbake [CARGO_FLAG...]: compiles this checkout, and prints the program's path.
+# build_vbake PROFILE: compiles this checkout, and prints the program's path.
 build_vbake() {
   say "compiling vbake"
-  cargo build --manifest-path "$REPO/Cargo.toml" --locked --message-format=json-render-diagnostics "$@" |
+  cargo build --manifest-path "$REPO/Cargo.toml" --locked --profile "$1" \
+    --message-format=json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }

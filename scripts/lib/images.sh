@@ -3,21 +3,25 @@
 
 BUSYBOX_IMAGE=localhost/vbake/busybox:1
 DEBIAN_IMAGE=localhost/vbake/debian:1
+CERTIFICATES=/etc/ssl/certs/ca-certificates.crt
 
 # Prints the path of the root file system of $BUSYBOX_IMAGE, as a tar.
 busybox_archive() { root_archive busybox; }
 
 import_busybox_image() { import_image "$BUSYBOX_IMAGE" "$(busybox_archive)" /bin; }
 
-# Debian 12 with g++, binutils, python3, a working apt, and micromamba.
+# Debian 12 with g++, binutils, python3, apt and micromamba. It trusts what this machine trusts.
 import_debian_image() {
-  import_image "$DEBIAN_IMAGE" "$(root_archive debian)" /usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+  local archive
+  archive=$(root_archive debian "$(<"$CERTIFICATES")")
+  import_image "$DEBIAN_IMAGE" "$archive" /usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 }
 
-# root_archive NAME: runs write_NAME_root unless its result is there, and prints the result's path.
+# root_archive NAME [INPUT...]: prints the path of the tar that write_NAME_root makes. It is made
+# again when that function or an input has changed.
 root_archive() {
   local version
-  version=$(stamp "$(declare -f "write_$1_root")")
+  version=$(stamp "$(declare -f "write_$1_root")" "${@:2}")
   mkdir -p "$DEV/roots"
   [[ -e $DEV/roots/$1-$version.tar ]] || rm -f "$DEV/stamps/root-$1"
   once "root-$1" "$version" "write_$1_root" "$DEV/roots/$1-$version.tar" >&2
@@ -54,6 +58,7 @@ write_debian_root() {
   quietly as_root mmdebstrap --variant=apt --include=binutils,ca-certificates,g++,python3 \
     --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' \
     --customize-hook="copy-in $(realpath "$(command -v micromamba)") /usr/local/bin" \
+    --customize-hook="upload $CERTIFICATES $CERTIFICATES" \
     bookworm "$1" \
     "deb $(debian_mirror Debian) bookworm main" \
     "deb $(debian_mirror Debian-Security) bookworm-security main"
