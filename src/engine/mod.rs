@@ -1,3 +1,4 @@
 //! Container engines and BuildKit.
 
+pub mod builder;
 pub mod endpoint;

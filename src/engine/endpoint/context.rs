@@ -16,6 +16,8 @@ pub const DEFAULT: &str = "default";
 
 #[derive(Deserialize)]
 struct Meta {
+    #[serde(rename = "Name", default)]
+    name: String,
     #[serde(rename = "Endpoints")]
     endpoints: Endpoints,
 }
@@ -45,6 +47,17 @@ pub fn current(environment: &Environment) -> Result<String> {
         None => DockerConfig::load(environment)?.current_context,
     };
     Ok(if name.is_empty() { DEFAULT.to_owned() } else { name })
+}
+
+pub fn names(environment: &Environment) -> Vec<String> {
+    let folder = environment.docker_config_dir().map(|top| top.join("contexts/meta"));
+    let entries = folder.into_iter().flat_map(fs_err::read_dir).flatten().flatten();
+    let files = entries.flat_map(|entry| fs_err::read(entry.path().join("meta.json")));
+    let metas = files.flat_map(|bytes| serde_json::from_slice::<Meta>(&bytes));
+    let mut names: Vec<_> = metas.map(|meta| meta.name).collect();
+    names.sort();
+    names.insert(0, DEFAULT.to_owned());
+    names
 }
 
 pub fn exists(name: &str, environment: &Environment) -> bool {

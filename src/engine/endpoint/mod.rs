@@ -94,6 +94,16 @@ impl Endpoint {
         &self.0.context
     }
 
+    /// What finds this engine again through [`Self::resolve`]: its context, or else its address.
+    pub fn handle(&self) -> &str {
+        if self.context() == context::DEFAULT { self.address() } else { self.context() }
+    }
+
+    /// The names of all Docker contexts, `default` first.
+    pub fn contexts(environment: &Environment) -> Vec<String> {
+        context::names(environment)
+    }
+
     /// Whether the engine is behind a socket of this machine.
     pub fn is_local(&self) -> bool {
         matches!(*self.0.transport, Transport::Unix(_))
