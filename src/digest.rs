@@ -110,6 +110,37 @@ impl<T> Hashing<T> {
     }
 }
 
+impl<R: Read> Hashing<R> {
+    /// Yields exactly the `size` bytes that have this `digest`, or fails with what `on_mismatch`
+    /// says before it yields the last of them.
+    pub fn expecting<F: FnMut() -> String>(
+        self,
+        digest: Digest,
+        size: u64,
+        on_mismatch: F,
+    ) -> Verifying<R, F> {
+        Verifying { reader: self, digest, size, on_mismatch }
+    }
+}
+
+pub struct Verifying<R, F> {
+    reader: Hashing<R>,
+    digest: Digest,
+    size: u64,
+    on_mismatch: F,
+}
+
+impl<R: Read, F: FnMut() -> String> Read for Verifying<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        let at_end = (count == 0 && !buffer.is_empty()) || self.reader.size >= self.size;
+        if at_end && Digest(self.reader.hasher.clone().finalize().into()) != self.digest {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, (self.on_mismatch)()));
+        }
+        Ok(count)
+    }
+}
+
 impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;

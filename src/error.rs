@@ -42,7 +42,8 @@ impl fmt::Debug for Place {
 }
 
 /// What went wrong, in the terms that decide the exit code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Fault {
     /// The work itself failed.
     Failed,
@@ -102,6 +103,15 @@ impl Problem {
         match nearest(misspelt, known) {
             Some(name) => self.hint(format!("did you mean `{name}`?")),
             None => self,
+        }
+    }
+
+    /// All that `error` says, in a form that can be cloned.
+    pub fn flatten(error: &anyhow::Error) -> Self {
+        let message = format!("{error:#}");
+        match Self::within(error) {
+            Some(problem) => Self { message, ..problem.clone() },
+            None => Self::failed(message),
         }
     }
 

@@ -9,6 +9,13 @@ mod cli;
 mod steps;
 mod ui;
 
+mod schedule;
+
+mod event;
+mod store;
+
+mod plan;
+
 mod bakefile;
 mod engine;
 mod wheel;

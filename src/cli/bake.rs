@@ -1,24 +1,139 @@
-//! `vbake bake`: builds the steps of a definition.
+//! `vbake bake` and `vbake matrix`: one engine and one set of flags, with different defaults.
 
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::definition;
+use super::session::{self, Session};
+use crate::atomic;
 use crate::bakefile::Fallback;
 use crate::environment::Environment;
+use crate::event::Outcome;
+use crate::plan::{Plan, Selector};
+use crate::steps::{Execution, Options, Purpose};
+use crate::ui::{self, report, summary};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flavour {
+    /// With buildx's defaults.
+    Bake,
+    /// With a build server's.
+    Matrix,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     definition: definition::Args,
 
-    /// How to show progress
-    #[arg(long, value_name = "MODE")]
-    progress: Option<String>,
+    #[command(flatten)]
+    running: Running,
+
+    #[command(flatten)]
+    session: session::Args,
+
+    #[command(flatten)]
+    reports: Reports,
 }
 
-pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
-    args.definition.load(environment, Fallback::Refuse)?;
-    Ok(ExitCode::SUCCESS)
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running")]
+struct Running {
+    /// Run at most N steps at once [default: what the engine's cores and memory allow]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
+    /// What a failure does to the other steps [default: fail-fast; for `matrix`, defer-error]
+    #[arg(long, value_name = "MODE")]
+    execution: Option<Execution>,
+
+    /// Run only these steps and what they need: a name, a glob, or KEY=VALUE of a variant
+    #[arg(long, value_name = "SEL")]
+    only: Vec<Selector>,
+
+    /// Run these steps although they are cached
+    #[arg(long, value_name = "SEL")]
+    rebuild: Vec<Selector>,
+
+    /// Say what would run and why, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Leave a target alone if all that it read is unchanged [default: true for `matrix`]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    skip_unchanged: Option<bool>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reports, also written after a failure or an interrupt")]
+struct Reports {
+    /// Write each step's outcome as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// Write JUnit XML, with a test case for each step
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+
+    /// Write the grid as Markdown, for a CI job's summary
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+
+    /// Write a web page that shows when each step ran, and the critical path
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
+}
+
+pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<ExitCode> {
+    let Args { definition, running, session, reports } = args;
+    let (fallback, execution) = match flavour {
+        Flavour::Bake => (Fallback::Refuse, Execution::FailFast),
+        Flavour::Matrix => (Fallback::WheelsAndJobs, Execution::DeferError),
+    };
+    let Some(bakefile) = definition.load(environment, fallback)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let plan = Plan::new(bakefile, &running.only, &running.rebuild)?;
+    let options = Options {
+        purpose: if running.dry_run { Purpose::Forecast } else { Purpose::Build },
+        execution: running.execution.unwrap_or(execution),
+        step_limit: running.jobs.map(NonZeroUsize::get),
+        skip_unchanged: running.skip_unchanged.unwrap_or(flavour == Flavour::Matrix),
+        reports: reports.wanted().map(|(path, _)| path.clone()).collect(),
+    };
+    let session = Session::new(session, environment)?;
+    let finished = session.run(plan, options)?;
+
+    let outcomes = finished.outcomes();
+    if running.dry_run {
+        ui::print(summary::forecast(&outcomes))?;
+    } else if session.mode.shows_summary() {
+        match flavour {
+            Flavour::Bake => summary::totals(&outcomes, finished.elapsed),
+            Flavour::Matrix => summary::grid(&outcomes, finished.elapsed),
+        }
+    }
+    let code = finished.conclude();
+    for (path, render) in reports.wanted() {
+        atomic::write(path, render(&outcomes, finished.elapsed))?;
+    }
+    Ok(code)
+}
+
+type Render = fn(&[&Outcome], Duration) -> String;
+
+impl Reports {
+    fn wanted(&self) -> impl Iterator<Item = (&PathBuf, Render)> {
+        let all: [(_, Render); 4] = [
+            (&self.report, |outcomes, _| report::json(outcomes)),
+            (&self.junit, report::junit),
+            (&self.markdown, report::markdown),
+            (&self.timeline, report::timeline),
+        ];
+        all.into_iter().filter_map(|(path, render)| Some((path.as_ref()?, render)))
+    }
 }

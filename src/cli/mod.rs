@@ -2,6 +2,7 @@
 
 mod bake;
 mod definition;
+mod session;
 
 use std::process::ExitCode;
 
@@ -22,8 +23,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Build from a definition
+    /// Build images, jobs and wheels, as `docker buildx bake` would
     Bake(bake::Args),
+    /// Build every variant and wheel, with a build server's defaults
+    Matrix(bake::Args),
 }
 
 /// Runs the program with this process's arguments.
@@ -38,13 +41,14 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<ExitCode> {
     let environment = Environment::capture()?;
     match cli.command {
-        Command::Bake(args) => bake::run(args, &environment),
+        Command::Bake(args) => bake::run(args, bake::Flavour::Bake, &environment),
+        Command::Matrix(args) => bake::run(args, bake::Flavour::Matrix, &environment),
     }
 }
 
 /// Runs `work` to its end. Commands that wait for no engine start no runtime.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::registry::tls_provider();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(work);
     // A read of standard input, or of a frozen engine, must not hold the exit back.

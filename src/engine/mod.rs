@@ -1,4 +1,8 @@
 //! Container engines and BuildKit.
 
 pub mod builder;
+pub mod capture;
+pub mod connect;
+pub mod docker;
 pub mod endpoint;
+pub mod host;

@@ -1,1 +1,36 @@
 //! Runs each kind of step. Only here do engines, the store and file formats meet.
+//!
+//! [`run`] drives a plan. Each kind gets a [`step::Step`], through which it reads its dependencies'
+//! products, consults the store, waits for room, and publishes.
+
+mod fleet;
+mod job;
+mod once;
+mod publish;
+mod runner;
+mod secret;
+mod step;
+mod transfer;
+mod workplace;
+
+use anyhow::{Result, bail};
+
+pub use self::fleet::Fleet;
+pub use self::job::Terminal;
+pub use self::runner::{Execution, Options, Purpose, Setup, run};
+use self::step::{Product, Step};
+use crate::bakefile::Body;
+
+async fn perform(step: &Step) -> Result<Product> {
+    match &step.definition().body {
+        Body::Job(job) => job::run(step, job).await,
+        _ => bail!("this kind of step cannot run yet"),
+    }
+}
+
+/// Runs file and CPU work off the runtime, whose other tasks have health checks to answer.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

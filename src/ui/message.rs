@@ -30,7 +30,11 @@ pub(super) fn say(line: &str) {
 }
 
 pub(super) fn render_error(error: &anyhow::Error) -> String {
-    render(Level::ERROR, &format!("{error:#}"), Problem::within(error))
+    render_titled(&format!("{error:#}"), Problem::within(error))
+}
+
+pub(super) fn render_titled(title: &str, problem: Option<&Problem>) -> String {
+    render(Level::ERROR, title, problem)
 }
 
 pub(super) fn render_warning(problem: &Problem) -> String {

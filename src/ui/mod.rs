@@ -1,5 +1,14 @@
 //! Everything that the user sees. No other module prints.
 
+mod live;
 mod message;
+mod plain;
+mod progress;
+pub mod report;
+pub mod summary;
+mod table;
+mod text;
 
 pub use message::{error, print, warning};
+pub use progress::{Mode, Progress};
+pub use table::table;

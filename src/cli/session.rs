@@ -1,0 +1,160 @@
+//! What every command that runs a plan has in common: hosts, store, progress, signals, exit code.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::{block_on, exit_code};
+use crate::engine::connect;
+use crate::environment::Environment;
+use crate::error::{Fault, Problem};
+use crate::event::{Event, Events, Outcome, Status};
+use crate::plan::Plan;
+use crate::steps::{self, Fleet, Options, Setup};
+use crate::store::{Retention, Store};
+use crate::ui::{self, Mode, Progress, summary};
+use crate::units;
+
+const INTERRUPTED: u8 = 130;
+const DEFAULT_STORE_SIZE: u64 = 50 << 30;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Engines")]
+pub struct Hosts {
+    /// Use this engine: unix://, tcp://, ssh://, k8s://CONTEXT/NAMESPACE or a Docker context;
+    /// repeat it for several [default: Docker's own]
+    #[arg(short = 'H', long = "host", value_name = "URL")]
+    pub addresses: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    hosts: Hosts,
+
+    /// How to show progress [default: auto] [env: BUILDKIT_PROGRESS]
+    #[arg(long, value_name = "MODE", help_heading = "Running")]
+    progress: Option<Mode>,
+}
+
+pub struct Session<'a> {
+    args: Args,
+    environment: &'a Environment,
+    pub mode: Mode,
+}
+
+pub struct Finished {
+    outcomes: Vec<Arc<Outcome>>,
+    pub elapsed: Duration,
+    was_interrupted: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(args: Args, environment: &'a Environment) -> Result<Self> {
+        let mode = match (args.progress, environment.non_empty("BUILDKIT_PROGRESS")) {
+            (Some(mode), _) if mode != Mode::Auto => mode,
+            (_, None) => Mode::Auto,
+            (_, Some(name)) => Mode::from_str(name, true).map_err(|_| {
+                Problem::invalid(format!("BUILDKIT_PROGRESS is `{name}`, which is not a mode"))
+                    .hint("use auto, tty, plain, quiet or rawjson")
+            })?,
+        };
+        Ok(Self { args, environment, mode })
+    }
+
+    pub fn run(&self, plan: Plan, options: Options) -> Result<Finished> {
+        let (environment, began, clock) = (self.environment, Instant::now(), SystemTime::now());
+        let max_size = store_limit(environment)?;
+        let store = Arc::new(Store::open(&Store::locate(environment)?)?);
+        raise_open_file_limit();
+
+        let progress = Progress::start(self.mode, environment.get("TERM") == Some("dumb"));
+        let interrupt = CancellationToken::new();
+        let outcomes = block_on(async {
+            watch_signals(interrupt.clone(), progress.events())?;
+            let hosts = connect::hosts(&self.args.hosts.addresses, environment)?;
+            let fleet = Fleet::new(hosts, connect::deadline(environment)?);
+            let (environment, store, events) =
+                (environment.clone(), store.clone(), progress.events());
+            steps::run(Setup { plan, environment, options, store, fleet, events }, &interrupt).await
+        });
+        drop(progress);
+        let finished = Finished {
+            outcomes: outcomes?,
+            elapsed: began.elapsed(),
+            was_interrupted: interrupt.is_cancelled(),
+        };
+
+        let has_grown = finished.outcomes.iter().any(|outcome| outcome.status != Status::Cached);
+        if has_grown && let Err(error) = trim(&store, max_size, clock) {
+            ui::warning(&Problem::flatten(&error.context("cannot keep the store within its size")));
+        }
+        Ok(finished)
+    }
+}
+
+impl Finished {
+    pub fn outcomes(&self) -> Vec<&Outcome> {
+        self.outcomes.iter().map(Arc::as_ref).collect()
+    }
+
+    /// Shows the failures, and gives the exit code.
+    pub fn conclude(&self) -> ExitCode {
+        summary::failures(&self.outcomes());
+        if self.was_interrupted {
+            return ExitCode::from(INTERRUPTED);
+        }
+        // A real failure outranks a lost engine: trying again would not mend it.
+        let failures = self.outcomes.iter().filter_map(|outcome| outcome.failure.as_ref());
+        failures.map(|failure| Fault::of(&failure.error)).min().map_or(ExitCode::SUCCESS, exit_code)
+    }
+}
+
+pub fn store_limit(environment: &Environment) -> Result<u64> {
+    let given = environment.non_empty("VBAKE_CACHE_MAX_SIZE").map(units::parse_size);
+    Ok(given.transpose().context("in VBAKE_CACHE_MAX_SIZE")?.unwrap_or(DEFAULT_STORE_SIZE))
+}
+
+/// Prunes to the limit, sparing what this run has used.
+fn trim(store: &Store, max_size: u64, run_began: SystemTime) -> Result<()> {
+    if store.size()? > max_size {
+        store.prune(Retention { max_size, max_age: None }, Some(run_began))?;
+    }
+    Ok(())
+}
+
+/// Each waiting job holds a lock, and the usual soft limit is only 1,024.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// The first signal cancels the run. A second ends the process, whatever it is waiting for.
+fn watch_signals(interrupt: CancellationToken, events: Events) -> Result<()> {
+    let (mut interrupts, mut terminations) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::spawn(async move {
+        loop {
+            let name = tokio::select! {
+                _ = interrupts.recv() => "Ctrl-C",
+                _ = terminations.recv() => "SIGTERM",
+            };
+            if interrupt.is_cancelled() {
+                std::process::exit(INTERRUPTED.into());
+            }
+            events.send(Event::Notice(format!(
+                "interrupted by {name}: stopping; a second one exits at once"
+            )));
+            interrupt.cancel();
+        }
+    });
+    Ok(())
+}

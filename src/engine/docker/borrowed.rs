@@ -1,0 +1,105 @@
+//! A job's stay in a container of the user's, which is left running and as it was found.
+
+use anyhow::Result;
+use bollard::models::ContainerInspectResponse;
+
+use super::DockerHost;
+use super::container::DockerContainer;
+use super::exec::Setting;
+use super::keeper::Greeting;
+use crate::engine::host::{Container, ContainerSpec};
+
+/// Marks every process of one stay, as the API has no way to kill a command.
+const TAG_VARIABLE: &str = "VBAKE_JOB_TAG";
+
+const STAY: &str = r#"
+mkdir -p "$2" || exit
+greet && linger
+exec >/dev/null 2>&1
+kill_tagged "$1"
+[ "$3" = fresh ] || exit 0
+rm -rf "$2" || { chmod -R u+rwx "$2"; rm -rf "$2"; }
+"#;
+
+/// A container that the user made.
+#[derive(Clone, Debug)]
+pub struct Existing {
+    pub id: String,
+    /// The id of its image.
+    pub image: String,
+    pub env: Vec<String>,
+    pub user: String,
+    name: String,
+    is_running: bool,
+    mounted: Vec<String>,
+}
+
+impl DockerHost {
+    pub async fn find_container(&self, name: &str) -> Result<Option<Existing>> {
+        let found = self.find(self.docker.inspect_container(name, None)).await?;
+        Ok(found.map(|found| Existing::new(name, found)))
+    }
+
+    /// Starts `existing` if it is stopped, and makes a place in it for one job.
+    pub async fn borrow(
+        &self,
+        existing: &Existing,
+        spec: &ContainerSpec,
+    ) -> Result<Box<dyn Container>> {
+        Ok(Box::new(self.uncancelled(enter(self.clone(), existing.clone(), spec.clone())).await?))
+    }
+}
+
+impl Existing {
+    fn new(name: &str, found: ContainerInspectResponse) -> Self {
+        let config = found.config.unwrap_or_default();
+        let mounts = found.mounts.unwrap_or_default().into_iter();
+        Self {
+            id: found.id.unwrap_or_default(),
+            image: found.image.unwrap_or_default(),
+            env: config.env.unwrap_or_default(),
+            user: config.user.unwrap_or_default(),
+            name: name.into(),
+            is_running: found.state.and_then(|state| state.running) == Some(true),
+            mounted: mounts
+                .filter(|mount| mount.name.is_none())
+                .filter_map(|mount| mount.destination)
+                .collect(),
+        }
+    }
+}
+
+async fn enter(
+    host: DockerHost,
+    existing: Existing,
+    spec: ContainerSpec,
+) -> Result<DockerContainer> {
+    if !existing.is_running {
+        host.call(host.docker.start_container(&existing.id, None)).await?;
+    }
+    let tag = uuid::Uuid::new_v4().simple().to_string();
+    let workdir = spec.workdir.clone().unwrap_or_else(|| format!("/tmp/vbake-{}", &tag[..12]));
+    let env = spec.env.iter().cloned().chain([(TAG_VARIABLE.into(), tag.clone())]).collect();
+    let mut host_folders = existing.mounted;
+    // A fresh folder is ours wherever it lies.
+    host_folders.retain(|_| spec.workdir.is_some());
+    let mut container = DockerContainer {
+        host,
+        id: existing.id,
+        is_owned: false,
+        setting: Setting { user: spec.user.clone(), workdir: Some(workdir.clone()), env },
+        workdir: workdir.clone(),
+        host_folders,
+        greeting: Greeting { owner: (0, 0), oom_kills: 0 },
+        keepers: Vec::new(),
+    };
+
+    // The same user as the job, for no other may read its processes' variables.
+    let setting = Setting { user: spec.user, ..Setting::root() };
+    let lifetime = if spec.workdir.is_some() { "kept" } else { "fresh" };
+    let arguments = [&format!("{TAG_VARIABLE}={tag}"), &workdir, lifetime];
+    let doing = format!("make `{workdir}` in the container `{}`", existing.name);
+    container.greeting = container.keep(&setting, (STAY, &arguments), b"", &doing).await?;
+    container.add_secrets(&spec.secrets).await?;
+    Ok(container)
+}

@@ -1,0 +1,154 @@
+//! A running container, whether it was made for the job or only borrowed.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use bollard::query_parameters::{
+    DownloadFromContainerOptions, StatsOptions, UploadToContainerOptions,
+};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use tokio::io::AsyncWriteExt;
+
+use super::exec::{self, Setting};
+use super::keeper::{Greeting, Keeper, PRELUDE};
+use super::{DockerHost, owned};
+use crate::engine::capture::capture;
+use crate::engine::host::{ByteStream, Command, Container, Process, Secret};
+
+/// The exit code of a process that SIGKILL ended.
+const KILLED: i64 = 137;
+
+const KEEP_SECRET: &str = r#"
+file=/run/secrets/$1
+mkdir -p /run/secrets || exit
+(set -C; umask 377; head -c "$2" >"$file") || exit
+chown "$3" "$file" && greet && linger
+rm -f "$file"
+"#;
+
+pub(super) struct DockerContainer {
+    pub host: DockerHost,
+    pub id: String,
+    /// Whether it is ours to remove.
+    pub is_owned: bool,
+    pub setting: Setting,
+    pub workdir: String,
+    pub host_folders: Vec<String>,
+    pub greeting: Greeting,
+    /// The first lives as long as the job's place in the container does.
+    pub keepers: Vec<Keeper>,
+}
+
+impl DockerContainer {
+    /// Starts a keeper that runs `script`, with `input` waiting for it.
+    pub(super) async fn keep(
+        &mut self,
+        setting: &Setting,
+        (script, arguments): (&str, &[&str]),
+        input: &[u8],
+        doing: &str,
+    ) -> Result<Greeting> {
+        let command = Command::script(&format!("{PRELUDE}{script}"), arguments.iter().copied());
+        let command = Command { stdin: true, ..command };
+        let mut process = exec::spawn(&self.host, &self.id, setting, command).await?;
+        process.input.write_all(input).await?;
+        process.input.flush().await?;
+        let (keeper, greeting) = Keeper::meet(process.input, process.output, doing).await?;
+        self.keepers.push(keeper);
+        Ok(greeting)
+    }
+
+    /// Passes each secret through a pipe, so that it is in no command line or configuration.
+    pub(super) async fn add_secrets(&mut self, secrets: &[Secret]) -> Result<()> {
+        let (user, group) = self.greeting.owner;
+        for Secret { id, value } in secrets {
+            let arguments = [id, &value.len().to_string(), &format!("{user}:{group}")];
+            let doing = format!("place the secret `{id}`");
+            self.keep(
+                &Setting::root(),
+                (KEEP_SECRET, &arguments.map(String::as_str)),
+                value,
+                &doing,
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Container for DockerContainer {
+    fn workdir(&self) -> &str {
+        &self.workdir
+    }
+
+    fn owner(&self) -> (u32, u32) {
+        self.greeting.owner
+    }
+
+    fn host_folders(&self) -> &[String] {
+        &self.host_folders
+    }
+
+    async fn spawn(&self, command: Command) -> Result<Process> {
+        let stopped = self.keepers[0].ended().clone();
+        let vanished = exec::vanished(&self.host);
+        let process = match exec::spawn(&self.host, &self.id, &self.setting, command).await {
+            Err(_) if stopped.is_cancelled() => return Err(vanished.into()),
+            spawned => spawned?,
+        };
+        let exit = async move {
+            let code = process.exit.await?;
+            let moment = Duration::from_millis(500);
+            if code == KILLED && tokio::time::timeout(moment, stopped.cancelled()).await.is_ok() {
+                return Err(vanished.into());
+            }
+            Ok(code)
+        };
+        Ok(Process { exit: exit.boxed(), input: process.input, output: process.output })
+    }
+
+    async fn upload(&self, folder: &str, tar: ByteStream) -> Result<()> {
+        let options = UploadToContainerOptions { path: folder.into(), ..Default::default() };
+        let body = bollard::body_try_stream(tar);
+        self.host.call(self.host.docker.upload_to_container(&self.id, Some(options), body)).await
+    }
+
+    async fn download(&self, path: &str) -> Result<ByteStream> {
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let endpoint = self.host.endpoint.clone();
+        let tar = self.host.docker.download_from_container(&self.id, Some(options));
+        Ok(tar.map_err(move |error| std::io::Error::other(endpoint.explain(error))).boxed())
+    }
+
+    async fn memory_in_use(&self) -> Option<u64> {
+        // A borrowed container's figure would include other people's work.
+        self.is_owned.then_some(())?;
+        let options = StatsOptions { stream: false, one_shot: true };
+        let sample = self.host.docker.stats(&self.id, Some(options)).boxed().next().await?.ok()?;
+        let counters = sample.memory_stats?.stats?;
+        // Under cgroup v2 and v1. The total would count the page cache too.
+        counters.get("anon").or(counters.get("total_rss")).copied()
+    }
+
+    async fn ran_out_of_memory(&self) -> bool {
+        let command = Command::script(&format!("{PRELUDE}greet"), [""; 0]);
+        let Ok(answer) = capture(self, command).await else { return false };
+        let now = Greeting::find(&String::from_utf8_lossy(&answer.stdout));
+        now.is_some_and(|now| now.oom_kills > self.greeting.oom_kills)
+    }
+}
+
+impl Drop for DockerContainer {
+    fn drop(&mut self) {
+        let (host, id) = (self.host.clone(), self.id.clone());
+        let (keepers, is_owned) = (std::mem::take(&mut self.keepers), self.is_owned);
+        self.host.cleanups.spawn(async move {
+            if is_owned {
+                return owned::remove(host, id).await;
+            }
+            futures::future::join_all(keepers.into_iter().map(Keeper::dismiss)).await;
+        });
+    }
+}

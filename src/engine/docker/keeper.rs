@@ -1,0 +1,79 @@
+//! A shell in a container that sets something up, waits on its input, and then undoes it.
+//!
+//! The input also closes when vbake is killed or its link is cut, so the undoing needs no client.
+
+use std::pin::Pin;
+
+use anyhow::Result;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
+
+use crate::engine::host::Output;
+use crate::error::Problem;
+
+/// Shell functions for keepers' scripts. They use only built-in commands.
+pub(super) const PRELUDE: &str = include_str!("keeper.sh");
+
+const GREETING_LIMIT: usize = 4096;
+
+pub(super) struct Keeper {
+    input: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
+    ended: CancellationToken,
+}
+
+/// What the script's `greet` prints once it has set up.
+#[derive(Clone, Copy)]
+pub(super) struct Greeting {
+    pub owner: (u32, u32),
+    pub oom_kills: u32,
+}
+
+impl Keeper {
+    /// Waits for the greeting. `doing` completes "cannot ..." if none comes.
+    pub(super) async fn meet(
+        input: Pin<Box<dyn AsyncWrite + Send>>,
+        mut output: BoxStream<'static, Result<Output>>,
+        doing: &str,
+    ) -> Result<(Self, Greeting)> {
+        let mut said = String::new();
+        while let Some(Output::Stdout(bytes) | Output::Stderr(bytes)) = output.try_next().await? {
+            said += &String::from_utf8_lossy(&bytes);
+            if let Some(greeting) = Greeting::find(&said) {
+                let ended = CancellationToken::new();
+                let guard = ended.clone().drop_guard();
+                tokio::spawn(async move {
+                    while let Some(Ok(_)) = output.next().await {}
+                    drop(guard);
+                });
+                return Ok((Self { input: input.into(), ended }, greeting));
+            }
+            if said.len() > GREETING_LIMIT {
+                break;
+            }
+        }
+        Err(Problem::failed(format!("cannot {doing}: {}", said.trim())).into())
+    }
+
+    /// Fires when the shell is gone, as it is when the container stops.
+    pub(super) fn ended(&self) -> &CancellationToken {
+        &self.ended
+    }
+
+    /// Has it undo its work, and waits until it has.
+    pub(super) async fn dismiss(self) {
+        let mut input = self.input.into_inner();
+        if input.write_all(b"\n").await.is_ok() && input.flush().await.is_ok() {
+            self.ended.cancelled().await;
+        }
+    }
+}
+
+impl Greeting {
+    pub(super) fn find(said: &str) -> Option<Self> {
+        let (line, _) = said.split_once("vbake-ready ")?.1.split_once('\n')?;
+        let mut numbers = line.split(' ').map(|number| number.parse().ok());
+        Some(Self { owner: (numbers.next()??, numbers.next()??), oom_kills: numbers.next()?? })
+    }
+}

@@ -1,0 +1,171 @@
+//! A Docker engine as a [`Host`]. Nothing is mounted from this machine, so it may be remote.
+
+mod borrowed;
+mod container;
+mod exec;
+mod images;
+mod keeper;
+mod owned;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::query_parameters::{ListContainersOptions, PruneVolumesOptions};
+use tokio_util::task::TaskTracker;
+
+use super::endpoint::Endpoint;
+use super::host::{Capacity, Container, ContainerSpec, Host, Image, within};
+use crate::environment::Environment;
+use crate::registry::Keychain;
+
+pub use self::borrowed::Existing;
+
+const STORE_LABEL: &str = "vbake.store";
+const RUN_LABEL: &str = "vbake.run";
+const STEP_LABEL: &str = "vbake.step";
+const CACHE_LABEL: &str = "vbake.cache";
+
+/// Clones share their connections and their cleaning up.
+#[derive(Clone)]
+pub struct DockerHost {
+    endpoint: Endpoint,
+    docker: Docker,
+    keychain: Keychain,
+    deadline: Duration,
+    cleanups: TaskTracker,
+}
+
+impl DockerHost {
+    pub fn new(endpoint: Endpoint, environment: &Environment, deadline: Duration) -> Self {
+        let (docker, keychain) = (endpoint.docker(), Keychain::new(environment));
+        Self { endpoint, docker, keychain, deadline, cleanups: TaskTracker::new() }
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub async fn info(&self) -> Result<bollard::models::SystemInfo> {
+        within(self.deadline, self.name(), self.call(self.docker.info())).await
+    }
+
+    /// Removes the jobs' `caches` that no container is using, and returns the bytes freed.
+    pub async fn prune_caches(&self) -> Result<u64> {
+        let mut filters = with_label(CACHE_LABEL);
+        // From this version on, named volumes are spared unless asked for.
+        if self.endpoint.api_version().await? >= super::endpoint::ApiVersion(1, 42) {
+            filters.insert("all".into(), vec!["true".into()]);
+        }
+        let options = PruneVolumesOptions { filters: Some(filters) };
+        let pruned = self.call(self.docker.prune_volumes(Some(options))).await?;
+        Ok(pruned.space_reclaimed.unwrap_or_default() as u64)
+    }
+
+    async fn call<T>(
+        &self,
+        request: impl Future<Output = Result<T, bollard::errors::Error>>,
+    ) -> Result<T> {
+        Ok(request.await.map_err(|error| self.endpoint.explain(error))?)
+    }
+
+    /// As [`Self::call`], for something that may not exist.
+    async fn find<T>(
+        &self,
+        request: impl Future<Output = Result<T, bollard::errors::Error>>,
+    ) -> Result<Option<T>> {
+        let found = async {
+            match request.await {
+                Err(bollard::errors::Error::DockerResponseServerError {
+                    status_code: 404, ..
+                }) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        };
+        self.call(found).await
+    }
+
+    /// Runs `setup` to its end even if the caller is cancelled, so that what it makes is dropped,
+    /// and thereby removed, and is never left half made.
+    async fn uncancelled<T: Send + 'static>(
+        &self,
+        setup: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let (made, received) = tokio::sync::oneshot::channel();
+        self.cleanups.spawn(async move { drop(made.send(setup.await)) });
+        received.await?
+    }
+}
+
+#[async_trait]
+impl Host for DockerHost {
+    fn name(&self) -> &str {
+        self.endpoint.address()
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        let info = self.info().await?;
+        let architecture = match info.architecture.as_deref().unwrap_or_default() {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            "armv7l" => "arm",
+            other => other,
+        };
+        Ok(Capacity {
+            cpus: info.ncpu.unwrap_or(1) as f64,
+            memory: info.mem_total.unwrap_or_default() as u64,
+            platforms: vec![format!(
+                "{}/{architecture}",
+                info.os_type.as_deref().unwrap_or("linux")
+            )],
+        })
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.endpoint.ping().await?;
+        Ok(())
+    }
+
+    async fn find_image(&self, reference: &str, platform: Option<&str>) -> Result<Option<Image>> {
+        images::find(self, reference, platform).await
+    }
+
+    async fn pull_image(&self, reference: &str, platform: Option<&str>) -> Result<Image> {
+        images::pull(self, reference, platform).await
+    }
+
+    async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {
+        let started = owned::start(self.clone(), image.clone(), spec.clone());
+        Ok(Box::new(self.uncancelled(started).await?))
+    }
+
+    async fn sweep(
+        &self,
+        store: &str,
+        is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
+    ) -> Result<usize> {
+        let filters = Some(with_label(&format!("{STORE_LABEL}={store}")));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let listed = self.call(self.docker.list_containers(Some(options))).await?;
+        let abandoned = listed.into_iter().filter_map(|container| {
+            let run = container.labels.as_ref()?.get(RUN_LABEL)?;
+            container.id.filter(|_| !is_live(run))
+        });
+        Ok(abandoned.map(|id| self.cleanups.spawn(owned::remove(self.clone(), id))).count())
+    }
+
+    async fn settle(&self) {
+        self.cleanups.close();
+        self.cleanups.wait().await;
+    }
+
+    fn docker(&self) -> Option<&DockerHost> {
+        Some(self)
+    }
+}
+
+fn with_label(label: &str) -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".into(), vec![label.into()])])
+}

@@ -1,0 +1,18 @@
+//! Decides what runs when and where. It knows nothing of the work itself.
+//!
+//! [`Graph`] owns the steps' states, and [`Slots`] the hosts' cores and memory. A step starts as
+//! soon as its dependencies have finished, and asks for a slot only if it finds work to do, so
+//! that a cached step never waits behind a running one.
+
+mod drive;
+mod graph;
+mod pool;
+mod slots;
+
+pub use drive::{OnFailure, Worker, drive};
+pub use graph::{Ending, Graph, Task};
+pub use pool::{Demand, Placement, Resources};
+pub use slots::{Grant, Slots, Ticket};
+
+#[cfg(test)]
+mod tests;

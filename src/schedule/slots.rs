@@ -1,0 +1,181 @@
+//! Lets running steps wait for the [`Pool`].
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::graph::Graph;
+use super::pool::{Demand, Placement, Pool, RequestId, Resources};
+
+/// How long placing waits for steps that are still finding out whether they have work. Without
+/// the wait, the quickest to ask would go before the most urgent, and take too small a share.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Slots {
+    steps: Vec<Standing>,
+    state: Mutex<State>,
+}
+
+struct Standing {
+    urgency: Duration,
+    contends: bool,
+    /// For an elastic step, the length of the longest chain of elastic steps before it.
+    tier: Option<usize>,
+}
+
+struct State {
+    pool: Pool,
+    replies: HashMap<RequestId, oneshot::Sender<Placement>>,
+    undecided: BTreeSet<usize>,
+    grace_ends: Instant,
+    /// How many elastic steps of each tier have not ended.
+    unfinished: Vec<usize>,
+    closed: bool,
+}
+
+impl Slots {
+    pub fn new(graph: &Graph, step_limit: Option<usize>) -> Arc<Self> {
+        let mut steps = Vec::new();
+        let mut tiers_after: Vec<usize> = Vec::new();
+        let mut unfinished = Vec::new();
+        for (task, urgency) in graph.tasks().iter().zip(graph.remaining_paths()) {
+            let tier = task.dependencies.iter().map(|&id| tiers_after[id]).max().unwrap_or(0);
+            tiers_after.push(tier + usize::from(task.elastic));
+            unfinished.resize(unfinished.len().max(tier + 1), 0);
+            unfinished[tier] += usize::from(task.elastic);
+            steps.push(Standing {
+                urgency,
+                contends: task.contends,
+                tier: task.elastic.then_some(tier),
+            });
+        }
+        let state = State {
+            pool: Pool::new(step_limit),
+            replies: HashMap::new(),
+            undecided: BTreeSet::new(),
+            grace_ends: Instant::now(),
+            unfinished,
+            closed: false,
+        };
+        Arc::new(Self { steps, state: Mutex::new(state) })
+    }
+
+    /// Gives each host's size, or nothing for one that is out of reach, before any is asked for.
+    pub fn set_hosts(&self, hosts: impl IntoIterator<Item = Option<Resources>>) {
+        self.lock().pool.set_hosts(hosts);
+    }
+
+    /// Places nothing more on `host`.
+    pub fn lose(&self, host: usize) {
+        self.update(|state| {
+            for stranded in state.pool.lose(host) {
+                state.replies.remove(&stranded);
+            }
+        });
+    }
+
+    pub(super) fn ticket(self: &Arc<Self>, step: usize) -> Ticket {
+        if self.steps[step].contends {
+            let mut state = self.lock();
+            if state.undecided.is_empty() {
+                state.grace_ends = Instant::now() + GRACE;
+            }
+            state.undecided.insert(step);
+        }
+        Ticket { slots: self.clone(), step }
+    }
+
+    pub(super) fn retire(&self, step: usize) {
+        self.update(|state| {
+            state.undecided.remove(&step);
+            if let Some(tier) = self.steps[step].tier {
+                state.unfinished[tier] -= 1;
+            }
+        });
+    }
+
+    /// Places nothing more at all.
+    pub(super) fn close(&self) {
+        self.lock().closed = true;
+    }
+
+    /// Makes a change, then places whatever can start.
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let state = &mut *self.lock();
+        let outcome = change(state);
+        if Instant::now() >= state.grace_ends {
+            state.undecided.clear();
+        }
+        if state.undecided.is_empty() && !state.closed {
+            let unfinished = &state.unfinished;
+            let rivals = |step: usize| Some(unfinished[..=self.steps[step].tier?].iter().sum());
+            for (id, placement) in state.pool.place(rivals) {
+                // A step that has stopped listening releases the request as it goes.
+                let _ = state.replies.remove(&id).map(|reply| reply.send(placement));
+            }
+        }
+        outcome
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A step's right to ask for slots, as often as it needs to.
+pub struct Ticket {
+    slots: Arc<Slots>,
+    step: usize,
+}
+
+impl Ticket {
+    /// Waits for room. Gives nothing if no host that is left could ever hold `demand`.
+    pub async fn reserve(&self, demand: Demand) -> Option<Grant> {
+        let (reply, mut placed) = oneshot::channel();
+        let (id, grace_ends) = self.slots.update(|state| {
+            state.undecided.remove(&self.step);
+            let id = state.pool.ask(self.step, self.slots.steps[self.step].urgency, demand).ok()?;
+            state.replies.insert(id, reply);
+            Some((id, state.grace_ends))
+        })?;
+        let request = Request { slots: self.slots.clone(), id };
+        let mut wake = grace_ends;
+        loop {
+            if let Ok(placement) = tokio::time::timeout_at(wake.into(), &mut placed).await {
+                return Some(Grant { placement: placement.ok()?, _request: request });
+            }
+            // A grace ends by the clock, so someone who is waiting has to look.
+            if !self.slots.lock().undecided.is_empty() {
+                self.slots.update(|_| ());
+            }
+            wake = Instant::now() + GRACE;
+        }
+    }
+
+    /// Says that the step will not ask soon, so that nobody waits for it.
+    pub fn stand_aside(&self) {
+        self.slots.update(|state| state.undecided.remove(&self.step));
+    }
+}
+
+/// Room on a host, until it is dropped.
+pub struct Grant {
+    pub placement: Placement,
+    _request: Request,
+}
+
+struct Request {
+    slots: Arc<Slots>,
+    id: RequestId,
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        self.slots.update(|state| {
+            state.replies.remove(&self.id);
+            state.pool.release(self.id);
+        });
+    }
+}

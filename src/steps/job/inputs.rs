@@ -1,0 +1,199 @@
+//! The files that a job is given: its `inputs` from the project, and its `needs` from other steps.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+
+use crate::bakefile::{Body, Job};
+use crate::context::{KnownFiles, Listing, Patterns, Selection, Tree};
+use crate::digest::Digest;
+use crate::error::Problem;
+use crate::steps::once::Once;
+use crate::steps::step::Step;
+use crate::steps::transfer::Parcel;
+use crate::steps::{blocking, secret};
+use crate::store::{Ingredients, Store};
+
+const SIGNATURES: &str = "signatures";
+const STAMPS: &str = "stamps";
+
+/// The run's scans, by folder and patterns. The variants of a matrix share one.
+pub type Scans = Once<Digest, Arc<Scan>>;
+
+pub struct Scan {
+    id: Digest,
+    root: PathBuf,
+    listing: Listing,
+    digest: Digest,
+    /// Not worked out while the listing is as it was last time and no job needs the files.
+    tree: Mutex<Option<Arc<Tree>>>,
+}
+
+pub(super) struct Inputs {
+    scan: Option<Arc<Scan>>,
+    needs: Arc<Tree>,
+    needs_digest: Option<Digest>,
+}
+
+impl Inputs {
+    pub(super) async fn gather(step: &Step, job: &Job) -> Result<Self> {
+        let mut needs = Tree::default();
+        for (folder, name) in &job.needs {
+            let grafted = step.files_of(name).and_then(|files| needs.graft(folder, &files));
+            grafted.map_err(|problem| step.blame("needs", problem))?;
+        }
+        let (needs, mut needs_digest) = (Arc::new(needs), None);
+        if !needs.is_empty() {
+            let (store, needs) = (step.store().clone(), needs.clone());
+            needs_digest = Some(blocking(move || store.save_tree(&needs)).await?);
+        }
+        let scan = match job.inputs.as_deref() {
+            Some([]) => None,
+            patterns => Some(scan(step, job, patterns.unwrap_or_default()).await?),
+        };
+        Ok(Self { scan, needs, needs_digest })
+    }
+
+    pub(super) fn add_to(&self, ingredients: &mut Ingredients) {
+        let inputs = self.scan.as_ref().map(|scan| ("inputs", scan.digest));
+        let needs = self.needs_digest.map(|digest| ("needs", digest));
+        inputs
+            .into_iter()
+            .chain(needs)
+            .for_each(|(label, digest)| ingredients.add_digest(label, digest));
+    }
+
+    pub(super) async fn parcels(&self, step: &Step) -> Result<Vec<Parcel>> {
+        let needs = Parcel { files: self.needs.clone(), folder: None };
+        let Some(scan) = self.scan.clone() else { return Ok(vec![needs]) };
+        let step = step.clone();
+        blocking(move || {
+            let files = scan.tree(step.store())?;
+            if !needs.files.is_empty() {
+                let hint = "leave the project's own copy out of `inputs`, or choose another folder";
+                let together = Tree::clone(&files).graft("", &needs.files);
+                together.map_err(|problem| step.blame("needs", problem.hint(hint)))?;
+            }
+            Ok(vec![Parcel { files, folder: Some(scan.root.clone()) }, needs])
+        })
+        .await
+    }
+}
+
+async fn scan(step: &Step, job: &Job, patterns: &[String]) -> Result<Arc<Scan>, Problem> {
+    let root = step.path(&job.context);
+    let id = Digest::of_json(&(root.to_string_lossy(), patterns));
+    let scanning = async {
+        let (step, patterns) = (step.clone(), patterns.to_vec());
+        blocking(move || Scan::new(&step, id, &root, &patterns).map(Arc::new)).await
+    };
+    step.reporter.activity("reading its inputs");
+    step.run.scans.get(id, scanning).await.map_err(|problem| step.blame("inputs", problem))
+}
+
+impl Scan {
+    fn new(step: &Step, id: Digest, root: &Path, patterns: &[String]) -> Result<Self> {
+        let root = root.canonicalize().ok().filter(|root| root.is_dir()).ok_or_else(|| {
+            let problem = Problem::invalid(format!("there is no folder `{}`", root.display()));
+            step.blame("context", problem.hint("`context` is relative to the working directory"))
+        })?;
+        let selection = Selection {
+            include: Patterns::from_list(patterns)?,
+            ignore: ignore_file(&root.join(".dockerignore"))?,
+            omit: not_inputs(step, &root),
+        };
+        let listing = Listing::of(&root, &selection)?;
+        if let Some(pattern) = listing.unmatched.first() {
+            return Err(matches_nothing(&patterns[pattern.position], &root).into());
+        }
+
+        let (store, signature) = (step.store(), listing.signature());
+        let last: Option<(Digest, Digest)> = store.note(SIGNATURES, id)?;
+        if let Some((_, digest)) = last.filter(|&(last, _)| Some(last) == signature) {
+            return Ok(Self { id, root, listing, digest, tree: Mutex::new(None) });
+        }
+        let tree = hash(store, id, &listing)?;
+        let digest = store.save_tree(&tree)?;
+        signature
+            .map(|signature| store.save_note(SIGNATURES, id, &(signature, digest)))
+            .transpose()?;
+        Ok(Self { id, root, listing, digest, tree: Mutex::new(Some(Arc::new(tree))) })
+    }
+
+    fn tree(&self, store: &Store) -> Result<Arc<Tree>> {
+        let mut known = self.tree.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(tree) = &*known {
+            return Ok(tree.clone());
+        }
+        let tree = hash(store, self.id, &self.listing)?;
+        anyhow::ensure!(
+            store.save_tree(&tree)? == self.digest,
+            "the inputs changed while vbake was running; run again"
+        );
+        Ok(known.insert(Arc::new(tree)).clone())
+    }
+}
+
+fn hash(store: &Store, id: Digest, listing: &Listing) -> Result<Tree> {
+    let mut known: KnownFiles = store.note(STAMPS, id)?.unwrap_or_default();
+    let tree = listing.hash(&mut known)?;
+    store.save_note(STAMPS, id, &known)?;
+    Ok(tree)
+}
+
+fn ignore_file(path: &Path) -> Result<Patterns> {
+    if !path.exists() {
+        return Ok(Patterns::default());
+    }
+    Patterns::from_file(&fs_err::read(path)?).with_context(|| format!("in `{}`", path.display()))
+}
+
+/// What lies under `root` and is vbake's own output, or a secret.
+fn not_inputs(step: &Step, root: &Path) -> Vec<String> {
+    let (run, bakefile) = (&step.run, step.run.plan.bakefile());
+    let secrets = bakefile.steps.values().flat_map(|definition| match &definition.body {
+        Body::Job(job) => &job.secrets[..],
+        Body::Target(target) => &target.secrets,
+        Body::Source(_) | Body::Wheel(_) => &[],
+    });
+    let secrets = secrets.filter_map(|declared| secret::file(declared, &run.environment));
+    let outputs = destinations(bakefile).chain(&run.options.reports).map(PathBuf::as_path);
+    let paths = secrets.chain(outputs).chain([step.store().root()]);
+    let inside = |path: &Path| {
+        Some(resolved(&step.path(path)).strip_prefix(root).ok()?.to_str()?.to_owned())
+    };
+    paths.filter_map(inside).collect()
+}
+
+fn destinations(bakefile: &crate::bakefile::Bakefile) -> impl Iterator<Item = &PathBuf> {
+    bakefile.steps.values().filter_map(|definition| match &definition.body {
+        Body::Job(job) => Some(&job.dest),
+        Body::Wheel(wheel) => Some(&wheel.dest),
+        Body::Source(_) | Body::Target(_) => None,
+    })
+}
+
+/// `path` with the links and `..` of its existing part resolved.
+fn resolved(path: &Path) -> PathBuf {
+    let known =
+        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(known).unwrap_or_else(|| path.to_owned()).components().collect()
+}
+
+fn matches_nothing(pattern: &str, root: &Path) -> Problem {
+    let problem =
+        Problem::invalid(format!("the input `{pattern}` matches nothing in `{}`", root.display()));
+    let path = root.join(pattern.trim_start_matches('/'));
+    if path.exists() {
+        return problem.hint("it is left out by `.dockerignore` or a `!` pattern, or it is a secret or some step's `dest`");
+    }
+    let siblings =
+        path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    let siblings: Vec<String> =
+        siblings.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    problem
+        .hint("patterns are relative to the job's `context`")
+        .suggest(&name, siblings.iter().map(String::as_str))
+}

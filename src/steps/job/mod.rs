@@ -1,0 +1,102 @@
+//! A `job`: its key, and from there either its stored result or a run of its script.
+
+mod artifacts;
+mod inputs;
+mod script;
+mod shell;
+mod site;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use self::inputs::Inputs;
+pub use self::inputs::Scans;
+use self::script::Script;
+pub use self::shell::Terminal;
+pub use self::site::refuse_impossible;
+use super::runner::Purpose;
+use super::step::{Product, Step};
+use super::workplace::{Site, Workplace};
+use crate::bakefile::Job;
+use crate::digest::Digest;
+use crate::engine::capture::capture;
+use crate::error::Problem;
+use crate::schedule::Resources;
+use crate::store::Ingredients;
+
+const METHOD: &str = "job 1";
+
+/// The attributes that cannot change a result, or that enter the key by their content. Any other,
+/// and so any new one, is part of the key.
+const OUTSIDE_THE_KEY: [&str; 12] = [
+    "image", "context", "inputs", "needs", "secret", "caches", "dest", "cpus", "memory", "disk",
+    "timeout", "retries",
+];
+
+pub async fn run(step: &Step, job: &Job) -> Result<Product> {
+    let (workplace, inputs) =
+        tokio::try_join!(site::workplace(step, job), Inputs::gather(step, job))?;
+    let script = Script { step, job, workplace: &workplace, inputs: &inputs };
+    if let Purpose::Shell(name, terminal) = &step.run.options.purpose
+        && name == step.name()
+    {
+        return shell::open(&script, terminal).await.map(|()| Product::default());
+    }
+
+    let unseen =
+        job.container.as_ref().map(|_| "container").or(job.mounts.first().map(|_| "mounts"));
+    let stored = match (unseen, &job.fingerprint) {
+        (Some(attribute), None) => {
+            step.permit(format!(
+                "it has `{attribute}` and no `fingerprint`, so it is never cached"
+            ))?;
+            script.run().await?
+        }
+        _ => step.memoize(ingredients(&script).await?, script.run()).await?,
+    };
+    step.publish(&stored.files, &job.dest).await?;
+    let workplace = Some(Arc::new(workplace));
+    Ok(Product { files: stored.files, facts: stored.facts, workplace, ..Product::default() })
+}
+
+async fn ingredients(script: &Script<'_>) -> Result<Ingredients> {
+    let Script { step, job, workplace, inputs } = *script;
+    let mut ingredients = Ingredients::new(METHOD);
+    let mut attributes: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(job)?)?;
+    attributes.retain(|name, _| !OUTSIDE_THE_KEY.contains(&name.as_str()));
+    attributes.insert("secret".into(), job.secrets.iter().map(|secret| &*secret.id).collect());
+    ingredients.add_attributes(&attributes)?;
+    inputs.add_to(&mut ingredients);
+    match &workplace.site {
+        Site::Image(image) => ingredients.add("the image", &image.content),
+        Site::Existing(_, existing) => {
+            ingredients.add("the container", &(&existing.image, &existing.env, &existing.user));
+        }
+    }
+    if let Some(command) = &job.fingerprint {
+        ingredients
+            .add_digest("the fingerprint", fingerprint(step, job, workplace, command).await?);
+    }
+    Ok(ingredients)
+}
+
+async fn fingerprint(
+    step: &Step,
+    job: &Job,
+    workplace: &Workplace,
+    command: &str,
+) -> Result<Digest> {
+    let light = Workplace {
+        declared: Resources::default(),
+        expected_memory: 0,
+        most_cores: Some(1),
+        ..workplace.clone()
+    };
+    let printed = light.enter(step, async |visit| {
+        step.reporter.activity("taking its fingerprint");
+        capture(&*visit.container, script::command(job, command)).await
+    });
+    let blame = |problem: Problem| step.blame("fingerprint", problem);
+    Ok(Digest::of(printed.await?.success("take the fingerprint").map_err(blame)?))
+}

@@ -1,0 +1,180 @@
+//! Runs a job's script in its container, again if it may, and brings its artifacts home.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::artifacts;
+use super::inputs::Inputs;
+use crate::bakefile::Job;
+use crate::context::Tree;
+use crate::engine::capture::capture;
+use crate::engine::host::{Command, Container, Secret};
+use crate::error::Problem;
+use crate::event::LineBuffer;
+use crate::steps::secret;
+use crate::steps::step::Step;
+use crate::steps::transfer::{run_logged, upload};
+use crate::steps::workplace::{Visit, Workplace};
+use crate::store::{Stored, Throttle};
+use crate::units;
+
+#[derive(Clone, Copy)]
+pub(super) struct Script<'a> {
+    pub step: &'a Step,
+    pub job: &'a Job,
+    pub workplace: &'a Workplace,
+    pub inputs: &'a Inputs,
+}
+
+enum Attempt {
+    Succeeded(Stored),
+    /// The script failed, as it may not do next time.
+    Failed(Problem),
+    OutOfMemory {
+        compile_jobs: Option<usize>,
+    },
+}
+
+impl Script<'_> {
+    pub(super) async fn run(&self) -> Result<Stored> {
+        let Self { step, job, .. } = *self;
+        let mut workplace = self.workplace_with_secrets()?;
+        let lines =
+            LineBuffer::masking(workplace.spec.secrets.iter().map(|secret| &*secret.value))?;
+        let mut retries = 0;
+        step.reporter.record(b"")?;
+        loop {
+            let problem = match workplace.enter(step, |visit| self.attempt(visit, &lines)).await? {
+                Attempt::Succeeded(stored) => return Ok(stored),
+                Attempt::OutOfMemory { compile_jobs: Some(many @ 2..) } => {
+                    let throttle =
+                        Throttle { memory: workplace.spec.memory, compile_jobs: many / 2 };
+                    let news = format!(
+                        "it ran out of memory with MAX_JOBS={many}; trying again with {}",
+                        many / 2
+                    );
+                    step.reporter.warn(Problem::failed(news));
+                    // Without a limit of its own, it was the neighbours that left too little.
+                    step.remember(|history| history.throttle = throttle.memory.and(Some(throttle)));
+                    workplace.most_cores = Some(throttle.compile_jobs);
+                    continue;
+                }
+                Attempt::OutOfMemory { .. } => self.out_of_memory(),
+                Attempt::Failed(problem) => problem,
+            };
+            if retries == job.retries {
+                return Err(problem.into());
+            }
+            retries += 1;
+            step.reporter
+                .line(format!("vbake: {problem}; retry {retries} of {}", job.retries))
+                .await?;
+        }
+    }
+
+    /// Secrets are read only now, so that a cached job does without them.
+    pub(super) fn workplace_with_secrets(&self) -> Result<Workplace> {
+        let mut workplace = self.workplace.clone();
+        for declared in &self.job.secrets {
+            let value = secret::read(declared, &self.step.run.environment);
+            let value = value.map_err(|problem| self.step.blame("secret", problem))?.into();
+            workplace.spec.secrets.push(Secret { id: declared.id.clone(), value });
+        }
+        Ok(workplace)
+    }
+
+    pub(super) async fn copy_in(&self, container: &dyn Container) -> Result<()> {
+        self.step.reporter.activity("copying its inputs in");
+        upload(self.step.store(), container, self.inputs.parcels(self.step).await?).await
+    }
+
+    async fn attempt(&self, visit: Visit, lines: &LineBuffer) -> Result<Attempt> {
+        let (Self { step, job, .. }, container) = (*self, &*visit.container);
+        self.check_disk(container).await?;
+        self.copy_in(container).await?;
+
+        step.reporter.activity("running");
+        let peak = AtomicU64::new(0);
+        let code = tokio::select! {
+            code = run_logged(step, container, command(job, &job.run), lines) => code?,
+            never = sample_memory(container, &peak) => match never {},
+            () = tokio::time::sleep(job.timeout.unwrap_or(Duration::MAX)) => {
+                let limit = units::duration(job.timeout.unwrap_or_default());
+                let problem = Problem::failed(format!("it timed out after {limit}"));
+                return Ok(Attempt::Failed(step.blame("timeout", problem.hint("raise `timeout`"))));
+            }
+        };
+        if code != 0 && container.ran_out_of_memory().await {
+            return Ok(Attempt::OutOfMemory { compile_jobs: visit.compile_jobs });
+        }
+        if code != 0 {
+            let problem = Problem::failed(format!("its script ended with exit code {code}"));
+            let hint = format!(
+                "`vbake shell {}` opens its container, with the inputs in place",
+                step.name()
+            );
+            return Ok(Attempt::Failed(problem.hint(hint)));
+        }
+        step.remember(|history| {
+            history.peak_memory = Some(peak.into_inner()).filter(|&peak| peak > 0)
+        });
+
+        step.reporter.activity("copying its artifacts out");
+        let mut files = Tree::default();
+        for (_, tree) in artifacts::collect(step, container, &job.artifacts).await? {
+            files.graft("", &tree).map_err(|problem| artifacts::clash(step, problem))?;
+        }
+        Ok(Attempt::Succeeded(Stored { files, ..Stored::default() }))
+    }
+
+    fn out_of_memory(&self) -> Problem {
+        let problem = match self.job.memory {
+            Some(limit) => Problem::failed(format!(
+                "it ran out of memory at its limit of {}",
+                units::size(limit)
+            ))
+            .hint("raise `memory`"),
+            None => Problem::failed("it ran out of memory, as the host had none left")
+                .hint("declare `memory`, so that fewer steps run beside it"),
+        };
+        self.step.blame("memory", problem)
+    }
+
+    /// Asks in the container, as the engine's disk may be far from this machine's.
+    async fn check_disk(&self, container: &dyn Container) -> Result<()> {
+        let Some(needed) = self.job.disk else { return Ok(()) };
+        let caches = self.job.caches.iter().map(|cache| cache.path.as_str());
+        for folder in [container.workdir()].into_iter().chain(caches) {
+            let report = capture(container, Command::new(["df", "-Pk", folder])).await?;
+            let report = String::from_utf8(report.success("measure the free disk")?)?;
+            let column = report.lines().nth(1).and_then(|line| line.split_whitespace().nth(3));
+            let free = column
+                .and_then(|kibibytes| kibibytes.parse::<u64>().ok())
+                .context("cannot read what `df` says")?;
+            if free.saturating_mul(1024) < needed {
+                let (needed, free) = (units::size(needed), units::size(free * 1024));
+                let problem = Problem::failed(format!(
+                    "it needs {needed} of disk, and `{folder}` has {free} free"
+                ));
+                return Err(self
+                    .step
+                    .blame("disk", problem.hint("make room on the engine's disk, or lower `disk`"))
+                    .into());
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn command(job: &Job, script: &str) -> Command {
+    Command::new(job.shell.iter().map(String::as_str).chain([script]))
+}
+
+async fn sample_memory(container: &dyn Container, peak: &AtomicU64) -> std::convert::Infallible {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        peak.fetch_max(container.memory_in_use().await.unwrap_or_default(), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,162 @@
+//! Writes a result into its destination folder.
+//!
+//! Every file is copied beside its place before any is renamed into it. A ledger in the store says
+//! which files there are vbake's, so that stale ones go and the user's own stay.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+
+use super::step::Step;
+use crate::atomic::DRAFT_PREFIX;
+use crate::context::{Node, Stamp, Tree};
+use crate::digest::Digest;
+use crate::error::Problem;
+use crate::event::Artifact;
+use crate::store::{Ledger, Published, Store};
+
+/// Which step of this run wrote what, by absolute path.
+#[derive(Default)]
+pub struct Claims(Mutex<HashMap<PathBuf, (String, Node)>>);
+
+impl Claims {
+    /// Refuses a path that another step has given other bytes.
+    pub fn claim(&self, step: &str, path: &Path, node: &Node) -> Result<(), Problem> {
+        let mut claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (first, theirs) = claims.entry(path.to_owned()).or_insert((step.into(), node.clone()));
+        if theirs == node {
+            return Ok(());
+        }
+        let message =
+            format!("{first} and {step} both write `{}`, with different bytes", path.display());
+        Err(Problem::failed(message).hint("give each a `dest` of its own"))
+    }
+}
+
+pub fn lock_key(folder: &Path) -> Digest {
+    Digest::of([b"destination ", folder.as_os_str().as_encoded_bytes()].concat())
+}
+
+pub fn publish(step: &Step, files: &Tree, dest: &Path) -> Result<Vec<Artifact>> {
+    let (store, folder) = (step.store(), step.path(dest));
+    for (path, node) in files.iter() {
+        let claimed = step.run.claims.claim(step.name(), &folder.join(path), node);
+        claimed.map_err(|problem| step.blame("dest", problem))?;
+    }
+    write(store, step.name(), files, &folder)
+        .with_context(|| format!("cannot write to `{}`", dest.display()))?;
+    let listed = files.files().map(|(path, file)| {
+        let path = dest.join(path).to_string_lossy().into_owned();
+        Artifact { path, sha256: file.sha256, size: file.size }
+    });
+    Ok(listed.collect())
+}
+
+fn write(store: &Store, step: &str, files: &Tree, folder: &Path) -> Result<()> {
+    let before = store.ledger(folder)?;
+    let mut ledger = before.clone();
+    let mut missing = Vec::new();
+    for (path, node) in files.iter() {
+        let known =
+            before.get(path).filter(|known| known.node == *node).and_then(|known| known.stamp);
+        let stamp = inspect(&folder.join(path), node, known);
+        missing.extend(stamp.is_none().then_some((path, node)));
+        ledger.insert(
+            path.into(),
+            Published { step: step.into(), node: node.clone(), stamp: stamp.flatten() },
+        );
+    }
+
+    let staging = folder.join(format!("{DRAFT_PREFIX}staging"));
+    // A killed run may have left it.
+    let _ = std::fs::remove_dir_all(&staging);
+    let outcome = stage(store, &missing, &staging).and_then(|()| {
+        // First, so that a kill cannot leave a file of ours that the ledger does not know.
+        if ledger != before {
+            store.save_ledger(folder, &ledger)?;
+        }
+        if remove_stale(&mut ledger, step, files, folder)? {
+            store.save_ledger(folder, &ledger)?;
+        }
+        install(&missing, &staging, folder)
+    });
+    let _ = std::fs::remove_dir_all(&staging);
+    outcome
+}
+
+/// If `node` is what lies at `path`: the stamp by which to know it next time, once it has one.
+fn inspect(path: &Path, node: &Node, known: Option<Stamp>) -> Option<Option<Stamp>> {
+    use std::os::unix::fs::PermissionsExt;
+    let now = SystemTime::now();
+    let metadata = path.symlink_metadata().ok()?;
+    let stamp = Stamp::of(&metadata);
+    let is_right = match node {
+        Node::Folder => return path.is_dir().then_some(None),
+        Node::Link(target) => path.read_link().is_ok_and(|found| found == Path::new(target)),
+        Node::File(_) if known == Some(stamp) => true,
+        Node::File(file) => {
+            metadata.is_file()
+                && metadata.len() == file.size
+                && (metadata.permissions().mode() & 0o100 != 0) == file.executable
+                && Digest::of_file(path).is_ok_and(|(found, _)| found == file.sha256)
+        }
+    };
+    is_right.then(|| stamp.is_settled(now).then_some(stamp))
+}
+
+fn stage(store: &Store, missing: &[(&str, &Node)], staging: &Path) -> Result<()> {
+    if !missing.is_empty() {
+        fs_err::create_dir_all(staging)?;
+    }
+    for (number, (_, node)) in missing.iter().enumerate() {
+        let draft = staging.join(number.to_string());
+        match node {
+            Node::Folder => {}
+            Node::Link(target) => fs_err::os::unix::fs::symlink(target, draft)?,
+            Node::File(file) => {
+                let mode = if file.executable { 0o777 } else { 0o666 };
+                let copy =
+                    std::fs::File::options().write(true).create_new(true).mode(mode).open(draft)?;
+                let mut copy = std::io::BufWriter::with_capacity(1 << 18, copy);
+                std::io::copy(&mut store.read(file)?, &mut copy)?;
+                copy.flush()?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Removes what `step` once wrote and no longer does, unless the user has since changed it.
+fn remove_stale(ledger: &mut Ledger, step: &str, files: &Tree, folder: &Path) -> Result<bool> {
+    let is_stale =
+        |path: &String, known: &mut Published| known.step == step && files.get(path).is_none();
+    let stale: Vec<_> = ledger.extract_if(.., is_stale).collect();
+    for (path, known) in stale.iter().rev() {
+        let path = folder.join(path);
+        if known.node != Node::Folder && inspect(&path, &known.node, known.stamp).is_some() {
+            fs_err::remove_file(&path)?;
+        }
+        let inside = path.ancestors().take_while(|above| *above != folder);
+        // Only an empty folder can be removed.
+        inside.for_each(|above| drop(std::fs::remove_dir(above)));
+    }
+    Ok(!stale.is_empty())
+}
+
+fn install(missing: &[(&str, &Node)], staging: &Path, folder: &Path) -> Result<()> {
+    for (number, &(path, node)) in missing.iter().enumerate() {
+        let path = folder.join(path);
+        if *node == Node::Folder {
+            fs_err::create_dir_all(path)?;
+            continue;
+        }
+        path.parent().map(fs_err::create_dir_all).transpose()?;
+        fs_err::rename(staging.join(number.to_string()), path)?;
+    }
+    Ok(())
+}

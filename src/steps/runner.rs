@@ -1,0 +1,191 @@
+//! One run of a plan: what its steps share, and how their endings become outcomes.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::fleet::Fleet;
+use super::step::{Step, Verdict};
+use super::{job, publish};
+use crate::bakefile::Kind;
+use crate::environment::Environment;
+use crate::event::{Event, Events, Outcome, PlannedStep, StepEvent};
+use crate::plan::{Intent, Plan};
+use crate::schedule::{self, Ending, Graph, OnFailure, Slots, Task, Ticket, Worker};
+use crate::store::{History, Store};
+
+/// What a step that has never run is taken to last, so that long chains still start first.
+const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Execution {
+    /// Cancel everything at the first failure
+    FailFast,
+    /// Finish all that can finish
+    DeferError,
+    /// Finish all that can finish, and publish nothing unless all succeed
+    DeferOutput,
+}
+
+pub enum Purpose {
+    Build,
+    /// Find out what would run, and change nothing.
+    Forecast,
+    /// Build what this job needs, then hand its container to the user.
+    Shell(String, job::Terminal),
+}
+
+pub struct Options {
+    pub purpose: Purpose,
+    pub execution: Execution,
+    pub step_limit: Option<usize>,
+    pub skip_unchanged: bool,
+    /// Files that vbake itself writes, which are therefore no job's input.
+    pub reports: Vec<std::path::PathBuf>,
+}
+
+pub struct Setup {
+    pub plan: Plan,
+    pub environment: Environment,
+    pub options: Options,
+    pub store: Arc<Store>,
+    pub fleet: Fleet,
+    pub events: Events,
+}
+
+/// What all the steps of a run share.
+pub struct Run {
+    pub plan: Plan,
+    pub environment: Environment,
+    pub options: Options,
+    pub store: Arc<Store>,
+    pub fleet: Fleet,
+    pub events: Events,
+    pub began: Instant,
+    pub slots: Arc<Slots>,
+    pub histories: Vec<History>,
+    pub verdicts: Vec<OnceLock<Verdict>>,
+    pub scans: job::Scans,
+    pub claims: publish::Claims,
+}
+
+/// Runs the plan until it ends or `interrupt` fires, and gives each step's outcome in plan order.
+pub async fn run(setup: Setup, interrupt: &CancellationToken) -> Result<Vec<Arc<Outcome>>> {
+    let (run, graph) = Run::new(setup)?;
+    let planned = run.plan.nodes().iter().zip(&run.histories).map(|(node, history)| PlannedStep {
+        name: node.name.clone(),
+        expected: history.duration(),
+    });
+    run.events.send(Event::Planned(planned.collect()));
+    tokio::select! {
+        checked = job::refuse_impossible(&run) => checked?,
+        () = interrupt.cancelled() => {}
+    }
+
+    let steps: Vec<Step> = (0..run.plan.nodes().len()).map(|id| Step::new(&run, id)).collect();
+    let crew = Crew { outcomes: steps.iter().map(|_| OnceLock::new()).collect(), steps };
+    let on_failure = match run.options.execution {
+        Execution::FailFast => OnFailure::CancelAll,
+        Execution::DeferError | Execution::DeferOutput => OnFailure::KeepGoing,
+    };
+    let work = async {
+        schedule::drive(graph, &run.slots, &crew, on_failure, interrupt).await;
+        crew.publish_deferred(interrupt).await
+    };
+    let (outcomes, ()) = tokio::join!(work, run.sweep());
+    run.fleet.settle().await;
+    Ok(outcomes)
+}
+
+impl Run {
+    fn new(setup: Setup) -> Result<(Arc<Self>, Graph)> {
+        let Setup { plan, environment, options, store, fleet, events } = setup;
+        let history =
+            |node: &crate::plan::Node| store.history(environment.working_dir(), &node.name);
+        let histories = plan.nodes().iter().map(history).collect::<Result<Vec<_>>>()?;
+        let tasks = plan.nodes().iter().enumerate().map(|(id, node)| {
+            let kind = (node.intent == Intent::Run).then(|| plan.definition(id).kind());
+            Task {
+                dependencies: node.dependencies.iter().map(|edge| edge.step).collect(),
+                expected: histories[id].duration().unwrap_or(UNKNOWN_DURATION),
+                contends: matches!(kind, Some(Kind::Job | Kind::Target)),
+                elastic: kind == Some(Kind::Job),
+            }
+        });
+        let graph = Graph::new(tasks.collect());
+        let run = Self {
+            began: Instant::now(),
+            slots: Slots::new(&graph, options.step_limit),
+            verdicts: histories.iter().map(|_| OnceLock::new()).collect(),
+            scans: job::Scans::default(),
+            claims: publish::Claims::default(),
+            histories,
+            plan,
+            environment,
+            options,
+            store,
+            fleet,
+            events,
+        };
+        Ok((Arc::new(run), graph))
+    }
+
+    pub fn is_forecast(&self) -> bool {
+        matches!(self.options.purpose, Purpose::Forecast)
+    }
+
+    /// Removes the containers of runs on this store that died without doing so.
+    async fn sweep(&self) {
+        let mut definitions = self.plan.bakefile().steps.values();
+        if self.is_forecast() || !definitions.any(|definition| definition.kind() == Kind::Job) {
+            return;
+        }
+        let count = self.fleet.sweep(&self.store).await;
+        if count > 0 {
+            self.events.send(Event::Notice(format!("removing containers of a dead run: {count}")));
+        }
+    }
+}
+
+struct Crew {
+    steps: Vec<Step>,
+    outcomes: Vec<OnceLock<Arc<Outcome>>>,
+}
+
+impl Worker for Crew {
+    fn start(&self, id: usize, ticket: Ticket) -> BoxFuture<'static, bool> {
+        let step = self.steps[id].clone();
+        async move { step.attempt(ticket, Box::pin(super::perform(&step))).await }.boxed()
+    }
+
+    fn ended(&self, id: usize, ending: Ending) {
+        let step = &self.steps[id];
+        let outcome = Arc::new(step.outcome(ending));
+        step.reporter.send(StepEvent::Ended(outcome.clone()));
+        self.outcomes[id].get_or_init(|| outcome);
+    }
+}
+
+impl Crew {
+    /// Writes the outputs that `--execution=defer-output` held back, if no step has failed.
+    async fn publish_deferred(&self, interrupt: &CancellationToken) -> Vec<Arc<Outcome>> {
+        let mut outcomes: Vec<_> =
+            self.outcomes.iter().filter_map(OnceLock::get).cloned().collect();
+        let mut is_sound = outcomes.iter().all(|outcome| outcome.failure.is_none());
+        for (step, outcome) in self.steps.iter().zip(&mut outcomes) {
+            let outputs = step.take_deferred();
+            if outputs.is_empty() || !is_sound || interrupt.is_cancelled() {
+                continue;
+            }
+            let written = interrupt.run_until_cancelled(step.write_outputs(outputs)).await;
+            let ending = written.unwrap_or(Ending::Cancelled);
+            is_sound = ending == Ending::Succeeded;
+            *outcome = Arc::new(step.outcome(ending));
+        }
+        outcomes
+    }
+}

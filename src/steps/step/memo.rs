@@ -1,0 +1,112 @@
+//! Whether a step has to work, and why.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Step;
+use crate::digest::Digest;
+use crate::error::Problem;
+use crate::plan::Intent;
+use crate::steps::blocking;
+use crate::store::{Ingredients, Lock, Lookup, Stored};
+
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+/// Ends a step that has work to do which this run may not do. It is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Withheld(pub String);
+
+impl Step {
+    /// The stored result for `ingredients`, or else that of `work`, which is then stored. Of
+    /// several processes that want the same result, one does the work.
+    pub async fn memoize(
+        &self,
+        ingredients: Ingredients,
+        work: impl Future<Output = Result<Stored>>,
+    ) -> Result<Stored> {
+        let key = ingredients.key();
+        self.remember(|history| history.ingredients = Some(ingredients.clone()));
+        let lookup = self.look_up(key).await?;
+        if let Lookup::Found(stored) = lookup {
+            return Ok(stored);
+        }
+        let reason = match lookup {
+            Lookup::Damaged => {
+                self.reporter.warn(Problem::failed("its result in the store was damaged"));
+                "its stored result was damaged".into()
+            }
+            _ => self.explain(ingredients).await?,
+        };
+        self.check_permission(&reason)?;
+
+        let _alone = self.lock(key).await?;
+        if let Lookup::Found(stored) = self.look_up(key).await? {
+            self.record().remark = Some("another run or step had just built it".into());
+            return Ok(stored);
+        }
+        self.permit(reason)?;
+        let stored = Stored { step: self.name().to_owned(), ..work.await? };
+        let store = self.store().clone();
+        blocking(move || store.save_result(key, &stored).map(|()| stored)).await
+    }
+
+    /// Says how `ingredients` differ from those of the step's last success.
+    pub async fn explain(&self, ingredients: Ingredients) -> Result<String> {
+        if self.node().rebuild {
+            return Ok("--rebuild names it".into());
+        }
+        let Some(before) = self.history().ingredients.clone() else {
+            return Ok("it has not been built here before".into());
+        };
+        let store = self.store().clone();
+        let change = blocking(move || store.explain(&before, &ingredients)).await?;
+        Ok(change.unwrap_or_else(|| "its result is no longer in the store".into()))
+    }
+
+    /// Declares that the step is not cached, and why. Pass the error on: it ends the step as
+    /// skipped when `--dry-run` or `--only` forbids the work.
+    pub fn permit(&self, reason: impl Into<String>) -> Result<()> {
+        let reason = reason.into();
+        self.check_permission(&reason)?;
+        let mut record = self.record();
+        record.reason = Some(reason);
+        record.began.get_or_insert(self.run.began.elapsed());
+        Ok(())
+    }
+
+    /// Ends the step as skipped, if this run may not do the work that `reason` calls for.
+    pub fn check_permission(&self, reason: &str) -> Result<()> {
+        if self.node().intent == Intent::IfCached {
+            return Err(Withheld(format!("--only leaves it out, and {reason}")).into());
+        }
+        if self.run.is_forecast() {
+            return Err(Withheld(format!("would run: {reason}")).into());
+        }
+        Ok(())
+    }
+
+    /// Waits until no other process or step is at the work named `key`.
+    pub async fn lock(&self, key: Digest) -> Result<Lock> {
+        let mut has_waited = false;
+        loop {
+            if let Some(lock) = self.store().try_lock(key)? {
+                return Ok(lock);
+            }
+            if !std::mem::replace(&mut has_waited, true) {
+                self.stand_aside();
+                self.reporter.activity("waiting for another run or step that is doing the same");
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+    }
+
+    async fn look_up(&self, key: Digest) -> Result<Lookup> {
+        if self.node().rebuild {
+            return Ok(Lookup::Absent);
+        }
+        let store = self.store().clone();
+        blocking(move || store.result(key)).await
+    }
+}

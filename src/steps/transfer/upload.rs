@@ -1,0 +1,128 @@
+//! Copies trees into a container's working folder, as one archive.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use futures::StreamExt;
+use tar::{EntryType, Header};
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use crate::context::{FileNode, Node, Tree};
+use crate::digest::Hashing;
+use crate::engine::host::Container;
+use crate::error::Problem;
+use crate::steps::blocking;
+use crate::store::Store;
+
+const BUFFER: usize = 1 << 18;
+
+/// Files to send.
+pub struct Parcel {
+    pub files: Arc<Tree>,
+    /// The folder that holds them, or none if the store does.
+    pub folder: Option<PathBuf>,
+}
+
+impl Parcel {
+    pub fn stored(files: Tree) -> Self {
+        Self { files: Arc::new(files), folder: None }
+    }
+}
+
+pub async fn upload(
+    store: &Arc<Store>,
+    container: &dyn Container,
+    parcels: Vec<Parcel>,
+) -> Result<()> {
+    if parcels.iter().all(|parcel| parcel.files.is_empty()) {
+        return Ok(());
+    }
+    parcels.iter().try_for_each(|parcel| refuse_host_folders(container, &parcel.files))?;
+    let (sending, receiving) = tokio::io::duplex(BUFFER);
+    let sending = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(sending));
+    let (store, owner) = (store.clone(), container.owner());
+    let packing = blocking(move || Ok(pack(&store, &parcels, owner, sending)));
+    let tar = ReaderStream::with_capacity(receiving, BUFFER).boxed();
+    let (packed, sent) = tokio::join!(packing, container.upload(container.workdir(), tar));
+    match packed? {
+        // The engine hung up, and its own reason is the better one.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => sent.and(Err(error.into())),
+        packed => packed.map_err(anyhow::Error::from).and(sent),
+    }
+}
+
+/// Copying into a mount would overwrite the user's own files.
+fn refuse_host_folders(container: &dyn Container, files: &Tree) -> Result<(), Problem> {
+    for folder in container.host_folders() {
+        let mut paths = files.iter().map(|(path, _)| Path::new(container.workdir()).join(path));
+        if let Some(path) = paths.find(|path| path.starts_with(folder)) {
+            let message =
+                format!("`{}` would be copied into the mounted folder `{folder}`", path.display());
+            return Err(Problem::invalid(message)
+                .hint("set `inputs = []`, or use a `workdir` outside the mount"));
+        }
+    }
+    Ok(())
+}
+
+fn pack(store: &Store, parcels: &[Parcel], owner: (u32, u32), out: impl Write) -> io::Result<()> {
+    // The present, as after a checkout. With an older time, `make` would take an object in one of
+    // the job's `caches` for newer than its edited source.
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let header = |kind, mode, size| {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_mode(mode);
+        header.set_size(size);
+        header.set_uid(owner.0.into());
+        header.set_gid(owner.1.into());
+        header.set_mtime(now);
+        header
+    };
+    let mut archive = tar::Builder::new(out);
+    let mut folders = BTreeSet::new();
+    for parcel in parcels {
+        for (path, node) in parcel.files.iter() {
+            // The engine would make a missing folder root's.
+            let above = path.match_indices('/').map(|(end, _)| &path[..end]);
+            for folder in above.chain((*node == Node::Folder).then_some(path)) {
+                if folders.insert(folder) {
+                    archive.append_data(
+                        &mut header(EntryType::Directory, 0o755, 0),
+                        folder,
+                        io::empty(),
+                    )?;
+                }
+            }
+            match node {
+                Node::Folder => {}
+                Node::Link(target) => {
+                    archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?
+                }
+                Node::File(file) => {
+                    let content = open(store, parcel, path, file)?;
+                    archive.append_data(
+                        &mut header(EntryType::Regular, file.mode(), file.size),
+                        path,
+                        content,
+                    )?;
+                }
+            }
+        }
+    }
+    archive.into_inner()?.flush()
+}
+
+/// The bytes are checked as they go, or an edit since the scan would be stored under the old key.
+fn open(store: &Store, parcel: &Parcel, path: &str, file: &FileNode) -> io::Result<Box<dyn Read>> {
+    let Some(folder) = &parcel.folder else {
+        return Ok(Box::new(store.read(file).map_err(io::Error::other)?));
+    };
+    let changed = format!("the input `{path}` changed while vbake was running; run again");
+    let content = Hashing::new(fs_err::File::open(folder.join(path))?);
+    Ok(Box::new(content.expecting(file.sha256, file.size, move || changed.clone())))
+}

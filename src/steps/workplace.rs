@@ -1,0 +1,161 @@
+//! Where a job's commands run, and getting a container there even as hosts come and go.
+
+use anyhow::Result;
+
+use super::step::Step;
+use crate::engine::docker::Existing;
+use crate::engine::host::{Container, ContainerSpec, Image, Tenant};
+use crate::error::{Fault, Problem};
+use crate::schedule::{Demand, Resources};
+use crate::units;
+
+/// How often work that was cut off starts again on a host that still answers.
+const RESTARTS: u32 = 2;
+const CORE_VARIABLES: [&str; 2] = ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"];
+
+#[derive(Clone)]
+pub enum Site {
+    Image(Image),
+    /// The user's own container, on the host at this position.
+    Existing(usize, Existing),
+}
+
+#[derive(Clone)]
+pub struct Workplace {
+    pub site: Site,
+    pub spec: ContainerSpec,
+    pub declared: Resources,
+    /// The memory that it took last time.
+    pub expected_memory: u64,
+    /// A ceiling on its share of the cores, for when more would not fit its memory.
+    pub most_cores: Option<usize>,
+}
+
+/// A container to work in. Dropping it removes the container.
+pub struct Visit {
+    pub container: Box<dyn Container>,
+    /// What `MAX_JOBS` was set to, unless the job sets it itself.
+    pub compile_jobs: Option<usize>,
+}
+
+impl Workplace {
+    /// The same place, without the job's caches and working folder.
+    pub fn for_test(&self) -> Self {
+        let workdir = matches!(self.site, Site::Image(_)).then(|| "/tmp/vbake-test".into());
+        let spec = ContainerSpec { workdir, caches: Vec::new(), disk: None, ..self.spec.clone() };
+        Self { spec, expected_memory: 0, ..self.clone() }
+    }
+
+    /// Waits for room, and does `work` in a fresh container. If the host is lost meanwhile, the
+    /// work starts again on another.
+    pub async fn enter<T, F>(&self, step: &Step, work: impl Fn(Visit) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let fleet = &step.run.fleet;
+        let mut restarts = 0;
+        let mut last_error = None;
+        loop {
+            let demand = self.demand(step).await?;
+            let has_hosts = !demand.hosts.is_empty();
+            let grant = if has_hosts { step.reserve(demand).await? } else { None };
+            let Some((host, cores)) =
+                grant.as_ref().and_then(|it| Some((it.placement.host?, it.placement.cores)))
+            else {
+                return Err(match last_error {
+                    Some(error) => error,
+                    None => self.has_no_room(step).await?.into(),
+                });
+            };
+            let visit = async { work(self.visit(step, host, cores).await?).await };
+            let error = match fleet.watched(host, visit).await {
+                Err(error) if Fault::of(&error) == Fault::Unreachable => error,
+                outcome => return outcome,
+            };
+            restarts += u32::from(!fleet.is_lost(&step.run, host).await);
+            if restarts > RESTARTS || fleet.live().next().is_none() {
+                return Err(error);
+            }
+            step.reporter.warn(Problem::failed(format!("starting again, because {error:#}")));
+            last_error = Some(error);
+        }
+    }
+
+    async fn demand(&self, step: &Step) -> Result<Demand> {
+        let fleet = &step.run.fleet;
+        let (hosts, preferred) = match &self.site {
+            Site::Existing(host, _) => (vec![*host], Vec::new()),
+            Site::Image(image) => {
+                let hosts = fleet.fit_for(&step.run, &image.content.platform).await?;
+                let preferred =
+                    if hosts.len() > 1 { fleet.holding(&hosts, image).await } else { Vec::new() };
+                (hosts, preferred)
+            }
+        };
+        let assumed = Resources::new(1.0, self.expected_memory);
+        Ok(Demand { hosts, preferred, declared: self.declared, assumed })
+    }
+
+    async fn visit(&self, step: &Step, host: usize, share: usize) -> Result<Visit> {
+        let (fleet, store) = (&step.run.fleet, step.store());
+        let cores = self.most_cores.map_or(share, |most| share.min(most));
+        let mut spec = self.spec.clone();
+        spec.tenant = Tenant {
+            store: store.identity()?,
+            run: store.run_id().into(),
+            step: step.name().into(),
+        };
+        if spec.cpus == 0.0 {
+            spec.cpus = cores as f64;
+        }
+        let is_unset = |name: &&str| self.spec.env.iter().all(|(set, _)| set != name);
+        let unset: Vec<&str> = CORE_VARIABLES.into_iter().filter(is_unset).collect();
+        spec.env.extend(unset.iter().map(|&name| (name.into(), cores.to_string())));
+
+        step.reporter.activity("starting its container");
+        let engine = &fleet.hosts()[host];
+        let container = match (&self.site, engine.docker()) {
+            (Site::Image(image), _) => {
+                engine.start(&fleet.place_image(host, image).await?, &spec).await?
+            }
+            (Site::Existing(_, existing), Some(docker)) => docker.borrow(existing, &spec).await?,
+            (Site::Existing(..), None) => {
+                anyhow::bail!("{} has no containers to borrow", engine.name())
+            }
+        };
+        Ok(Visit { container, compile_jobs: unset.contains(&CORE_VARIABLES[0]).then_some(cores) })
+    }
+
+    async fn has_no_room(&self, step: &Step) -> Result<Problem> {
+        Ok(match too_large(step, self.declared).await? {
+            Some((attribute, problem)) => step.blame(attribute, problem),
+            None => Problem::unreachable("every host that could run it has been lost")
+                .hint("finished steps are kept, so run again once a host is back"),
+        })
+    }
+}
+
+async fn too_large(step: &Step, declared: Resources) -> Result<Option<(&'static str, Problem)>> {
+    Ok(never_fits(&step.run.fleet.open(&step.run).await?, declared))
+}
+
+/// The attribute to blame and why, if no host is as large as `declared`.
+pub fn never_fits(
+    capacities: &[Option<crate::engine::host::Capacity>],
+    declared: Resources,
+) -> Option<(&'static str, Problem)> {
+    let cpus = declared.millicores as f64 / 1000.0;
+    let roomy = capacities.iter().flatten().filter(|host| host.memory >= declared.memory);
+    let (attribute, asked, largest) = match roomy.map(|host| host.cpus).reduce(f64::max) {
+        Some(most) if most >= cpus => return None,
+        Some(most) => ("cpus", format!("{cpus} cores"), most.to_string()),
+        None => {
+            let most = capacities.iter().flatten().map(|host| host.memory).max()?;
+            ("memory", format!("{} of memory", units::size(declared.memory)), units::size(most))
+        }
+    };
+    let problem = Problem::invalid(format!(
+        "it can never fit: it asks for {asked}, and the largest host has {largest}"
+    ));
+    Some((attribute, problem.hint(format!("lower `{attribute}`, or add a larger `--host`"))))
+}

@@ -1,0 +1,107 @@
+//! Files kept under their digests.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+use super::{Store, absent_as_none, install};
+use crate::context::FileNode;
+use crate::digest::{Digest, Hashing};
+use crate::error::Problem;
+
+pub(super) const BLOBS: &str = "blobs";
+
+/// Every blob bears this time, so one `stat` shows that nothing has written to it since.
+fn seal() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
+}
+
+impl Store {
+    /// Where a blob lies, for readers that seek or map. Never write to it.
+    pub fn blob_path(&self, digest: Digest) -> PathBuf {
+        let name = digest.to_string();
+        self.root.join(BLOBS).join(&name[..2]).join(name)
+    }
+
+    /// A file in the scratch folder, which [`Store::adopt`] can keep.
+    pub fn draft(&self) -> Result<NamedTempFile> {
+        let mut builder = tempfile::Builder::new();
+        let draft = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(self.scratch());
+        draft.with_context(|| self.cannot_write())
+    }
+
+    /// Keeps all that `content` yields.
+    pub fn put(&self, mut content: impl Read, executable: bool) -> Result<FileNode> {
+        let mut writer = BufWriter::with_capacity(1 << 18, Hashing::new(self.draft()?));
+        io::copy(&mut content, &mut writer).and_then(|_| writer.flush()).map_err(|error| {
+            let is_full = error.kind() == io::ErrorKind::StorageFull;
+            let error = anyhow::Error::new(error);
+            if is_full { error.context(self.cannot_write()) } else { error }
+        })?;
+        let (draft, sha256, size) = writer.into_parts().0.finish();
+        let file = FileNode { sha256, size, executable };
+        self.adopt_hashed(draft, &file)?;
+        Ok(file)
+    }
+
+    /// Keeps a finished draft without copying it.
+    pub fn adopt(&self, draft: NamedTempFile, executable: bool) -> Result<FileNode> {
+        let (sha256, size) = Digest::of_file(draft.path())?;
+        let file = FileNode { sha256, size, executable };
+        self.adopt_hashed(draft, &file)?;
+        Ok(file)
+    }
+
+    /// As [`Store::adopt`], for a draft that was hashed as it was written.
+    pub fn adopt_hashed(&self, draft: NamedTempFile, file: &FileNode) -> Result<()> {
+        draft.as_file().set_modified(seal())?;
+        let _held = self.hold_off_pruning()?;
+        install(draft, &self.blob_path(file.sha256))
+    }
+
+    /// Reads a blob. The read that reaches its end fails if the bytes were not the right ones.
+    pub fn read(&self, file: &FileNode) -> Result<impl Read + Send + use<>> {
+        let path = self.blob_path(file.sha256);
+        let content = fs_err::File::open(&path)?;
+        Ok(Hashing::new(content).expecting(file.sha256, file.size, move || discard(&path)))
+    }
+
+    /// Whether the blob is there and whole. One that is not is removed.
+    pub fn has(&self, file: &FileNode) -> Result<bool> {
+        let path = self.blob_path(file.sha256);
+        let Some(metadata) = absent_as_none(fs_err::metadata(&path))? else { return Ok(false) };
+        if metadata.len() == file.size && metadata.modified()? == seal() {
+            return Ok(true);
+        }
+        if Digest::of_file(&path)?.0 != file.sha256 {
+            absent_as_none(fs_err::remove_file(&path))?;
+            return Ok(false);
+        }
+        // Only its owner may seal it again; anyone else just checks it each time.
+        let _ = File::open(&path).and_then(|blob| blob.set_modified(seal()));
+        Ok(metadata.len() == file.size)
+    }
+
+    /// Marks a whole blob as used now, by way of its status time.
+    pub(super) fn reseal(&self, file: &FileNode) {
+        if self.has(file).unwrap_or(false) {
+            let _ =
+                File::open(self.blob_path(file.sha256)).and_then(|blob| blob.set_modified(seal()));
+        }
+    }
+
+    pub(super) fn cannot_write(&self) -> Problem {
+        Problem::failed(format!("cannot write to the store in `{}`", self.root.display()))
+            .hint("make room with `vbake cache prune`, or point VBAKE_CACHE_DIR at another disk")
+    }
+}
+
+fn discard(path: &Path) -> String {
+    let _ = std::fs::remove_file(path);
+    format!("the store's file `{}` was damaged; the next run builds it again", path.display())
+}

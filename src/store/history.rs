@@ -1,0 +1,83 @@
+//! What happened last time: each step's run and log, and what was written to each destination.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::ingredients::Ingredients;
+use super::{Store, records};
+use crate::context::{Node, Stamp};
+use crate::digest::Digest;
+
+pub(super) const LOGS: &str = "logs";
+const HISTORY: &str = "history";
+const LEDGERS: &str = "ledgers";
+
+/// A step's last success in one project. It guides scheduling and explanations, never a key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    pub ingredients: Option<Ingredients>,
+    /// How long it worked, without waiting, the last time that it really ran.
+    pub seconds: Option<f64>,
+    pub peak_memory: Option<u64>,
+    pub throttle: Option<Throttle>,
+}
+
+impl History {
+    pub fn duration(&self) -> Option<std::time::Duration> {
+        std::time::Duration::try_from_secs_f64(self.seconds?).ok()
+    }
+}
+
+/// How few compile jobs it took for a job to fit its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throttle {
+    pub memory: Option<u64>,
+    pub compile_jobs: usize,
+}
+
+/// What vbake has written into one folder, by relative path.
+pub type Ledger = BTreeMap<String, Published>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Published {
+    pub step: String,
+    pub node: Node,
+    /// How the file looked once it was in place.
+    pub stamp: Option<Stamp>,
+}
+
+impl Store {
+    pub fn history(&self, project: &Path, step: &str) -> Result<History> {
+        let path = self.record_path(HISTORY, step_id(project, step));
+        Ok(records::read(&path)?.unwrap_or_default())
+    }
+
+    pub fn save_history(&self, project: &Path, step: &str, history: &History) -> Result<()> {
+        self.write(&self.record_path(HISTORY, step_id(project, step)), history)
+    }
+
+    pub fn log_path(&self, project: &Path, step: &str) -> PathBuf {
+        let readable: String = step.chars().filter(|c| *c != '/').take(48).collect();
+        self.root.join(LOGS).join(format!("{readable}-{}.log", step_id(project, step).short()))
+    }
+
+    pub fn ledger(&self, folder: &Path) -> Result<Ledger> {
+        Ok(records::read(&self.record_path(LEDGERS, path_id(folder)))?.unwrap_or_default())
+    }
+
+    pub fn save_ledger(&self, folder: &Path, ledger: &Ledger) -> Result<()> {
+        self.write(&self.record_path(LEDGERS, path_id(folder)), ledger)
+    }
+}
+
+fn path_id(path: &Path) -> Digest {
+    Digest::of(path.as_os_str().as_encoded_bytes())
+}
+
+fn step_id(project: &Path, step: &str) -> Digest {
+    Digest::of_json(&(path_id(project), step))
+}

@@ -1,0 +1,84 @@
+//! Which processes are using the store. Each holds a lock that the kernel drops when it dies.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+
+use super::Store;
+use super::lock::Lock;
+use crate::digest::Digest;
+
+const RUNS: &str = "runs";
+const ALIVE: &str = "alive";
+
+pub(super) struct Lease {
+    id: String,
+    folder: PathBuf,
+    _alive: Lock,
+}
+
+impl Lease {
+    /// Registers this process, and clears away the scratch folders of dead ones.
+    pub(super) fn take(root: &Path) -> Result<Self> {
+        // Without the gate, a run that is still registering would look dead.
+        let _gate = Lock::exclusive(&root.join("runs.lock"))?;
+        let id = format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1);
+        let folder = root.join(RUNS).join(&id);
+        let alive = Lock::exclusive(&folder.join(ALIVE))?;
+        for dead in runs(root)?.into_iter().filter(|run| !is_live(run)) {
+            // It may be another user's, and it is in nobody's way.
+            let _ = std::fs::remove_dir_all(dead);
+        }
+        Ok(Self { id, folder, _alive: alive })
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.folder);
+    }
+}
+
+impl Store {
+    /// Names this process among the store's users.
+    pub fn run_id(&self) -> &str {
+        &self.lease.id
+    }
+
+    pub fn run_is_live(&self, id: &str) -> bool {
+        is_live(&self.root.join(RUNS).join(id))
+    }
+
+    /// Names this very store. A copy, such as a restored CI cache, cannot see the original's
+    /// locks, and so must get another name.
+    pub fn identity(&self) -> Result<String> {
+        let runs = fs_err::metadata(self.root.join(RUNS))?;
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Ok(Digest::of_json(&(machine, runs.ino(), runs.created().ok())).short())
+    }
+
+    /// When the oldest other live process opened the store.
+    pub(super) fn busy_since(&self) -> Result<Option<SystemTime>> {
+        let others = runs(&self.root)?.into_iter().filter(|run| *run != self.lease.folder);
+        let started = |run: PathBuf| run.join(ALIVE).metadata().ok()?.modified().ok();
+        Ok(others.filter(|run| is_live(run)).filter_map(started).min())
+    }
+}
+
+fn runs(root: &Path) -> Result<Vec<PathBuf>> {
+    fs_err::read_dir(root.join(RUNS))?.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn is_live(run: &Path) -> bool {
+    match File::open(run.join(ALIVE)) {
+        Ok(file) => matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)),
+        Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
+    }
+}
