@@ -17,6 +17,17 @@ use crate::plan::{Plan, Selector};
 use crate::steps::{Execution, Options, Purpose};
 use crate::ui::{self, report, summary};
 
+pub const BAKE_EXAMPLES: &str = "Examples:
+  vbake bake                                   The `default` group or target
+  vbake bake -f ci.hcl --push release          A group from another file, pushed
+  vbake bake --set '*.args.VERSION=2' --print  The resolved definition; needs no engine";
+
+pub const MATRIX_EXAMPLES: &str = "Examples:
+  vbake matrix                                 Every wheel and job, or the `default` group
+  vbake matrix --only torch=2.8                One variant, and the wheel if the rest are cached
+  vbake matrix --rebuild 'gfx*' --report r.json
+  vbake matrix -H ssh://build1 -H ssh://build2";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flavour {
     /// With buildx's defaults.

@@ -1,21 +1,36 @@
 //! Arguments, wiring and exit codes. Each command has a file of its own.
 
 mod bake;
+mod cache;
 mod definition;
+mod doctor;
+mod logs;
+mod manual;
 mod session;
+mod shell;
+mod why;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::bakefile::{Bakefile, Definition};
 use crate::environment::Environment;
-use crate::error::Fault;
+use crate::error::{Fault, Problem};
 use crate::ui;
+
+const EXAMPLES: &str = "Examples:
+  vbake init                       Write a first definition for a torch extension
+  vbake matrix                     Build every variant, and the wheel
+  vbake bake --push release        Do what `docker buildx bake` would
+
+Exit codes: 0 success; 1 a step failed; 2 a bad command line or definition; 3 an engine, registry \
+or download was out of reach; 130 interrupted.";
 
 /// Builds every torch and GPU variant of a project in containers, and assembles one proven wheel.
 #[derive(Parser)]
-#[command(name = "vbake", version)]
+#[command(name = "vbake", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -24,9 +39,26 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Build images, jobs and wheels, as `docker buildx bake` would
+    #[command(after_help = bake::BAKE_EXAMPLES)]
     Bake(bake::Args),
     /// Build every variant and wheel, with a build server's defaults
+    #[command(after_help = bake::MATRIX_EXAMPLES)]
     Matrix(bake::Args),
+    /// Say whether a step would run, and name what has changed
+    Why(why::Args),
+    /// Print a step's last log
+    Logs(logs::Args),
+    /// Open a shell in a job's container, with its inputs in place
+    Shell(shell::Args),
+    /// List or prune the store of results
+    #[command(subcommand)]
+    Cache(cache::Command),
+    /// Check the engines, their features, the disks and the store
+    Doctor(doctor::Args),
+    /// Print a completion script for a shell
+    Completions(manual::Completions),
+    /// Print or install the manual pages
+    Man(manual::Man),
 }
 
 /// Runs the program with this process's arguments.
@@ -43,6 +75,13 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Bake(args) => bake::run(args, bake::Flavour::Bake, &environment),
         Command::Matrix(args) => bake::run(args, bake::Flavour::Matrix, &environment),
+        Command::Why(args) => why::run(args, &environment),
+        Command::Logs(args) => logs::run(&args, &environment),
+        Command::Shell(args) => shell::run(args, &environment),
+        Command::Cache(command) => cache::run(command, &environment),
+        Command::Doctor(args) => doctor::run(&args, &environment),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
     }
 }
 
@@ -54,6 +93,15 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // A read of standard input, or of a frozen engine, must not hold the exit back.
     runtime.shutdown_background();
     outcome
+}
+
+/// The one step that was named, for a command that cannot work on a whole matrix or group.
+fn only_step(bakefile: &Bakefile) -> Result<&Definition, Problem> {
+    match &bakefile.requested[..] {
+        [name] => Ok(&bakefile.steps[name]),
+        names => Err(Problem::invalid(format!("that name stands for {} steps", names.len()))
+            .hint(format!("name one of {}", names.join(", ")))),
+    }
 }
 
 fn exit_code(fault: Fault) -> ExitCode {

@@ -16,7 +16,7 @@ use crate::environment::Environment;
 use crate::error::{Fault, Problem};
 use crate::event::{Event, Events, Outcome, Status};
 use crate::plan::Plan;
-use crate::steps::{self, Fleet, Options, Setup};
+use crate::steps::{self, Fleet, Options, Purpose, Setup};
 use crate::store::{Retention, Store};
 use crate::ui::{self, Mode, Progress, summary};
 use crate::units;
@@ -76,7 +76,13 @@ impl<'a> Session<'a> {
         let store = Arc::new(Store::open(&Store::locate(environment)?)?);
         raise_open_file_limit();
 
-        let progress = Progress::start(self.mode, environment.get("TERM") == Some("dumb"));
+        let mode = match (&options.purpose, self.mode) {
+            (Purpose::Forecast, _) => Mode::Quiet,
+            // The terminal will be the container's.
+            (Purpose::Shell(..), Mode::Auto | Mode::Tty) => Mode::Plain,
+            (_, mode) => mode,
+        };
+        let progress = Progress::start(mode, environment.get("TERM") == Some("dumb"));
         let interrupt = CancellationToken::new();
         let outcomes = block_on(async {
             watch_signals(interrupt.clone(), progress.events())?;

@@ -48,6 +48,14 @@ pub struct Options {
     pub reports: Vec<std::path::PathBuf>,
 }
 
+impl Options {
+    /// A build server's defaults.
+    pub fn new(purpose: Purpose) -> Self {
+        let execution = Execution::DeferError;
+        Self { purpose, execution, step_limit: None, skip_unchanged: true, reports: Vec::new() }
+    }
+}
+
 pub struct Setup {
     pub plan: Plan,
     pub environment: Environment,

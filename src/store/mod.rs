@@ -21,7 +21,7 @@ pub use self::history::{History, Ledger, Published, Throttle};
 pub use self::ingredients::{Ingredients, describe_tree_change};
 use self::lease::Lease;
 pub use self::lock::Lock;
-pub use self::prune::{Inventory, Retention};
+pub use self::prune::Retention;
 pub use self::records::{Lookup, Stored};
 use crate::atomic;
 use crate::environment::Environment;

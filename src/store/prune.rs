@@ -15,6 +15,7 @@ use super::history::LOGS;
 use super::lock::Lock;
 use super::records::{self, NOTES, RESULTS, Stored};
 use super::{Store, absent_as_none};
+use crate::digest::Digest;
 
 /// What to keep.
 #[derive(Clone, Copy)]
@@ -23,15 +24,8 @@ pub struct Retention {
     pub max_age: Option<Duration>,
 }
 
-/// What the store holds.
-pub struct Inventory {
-    /// Most recently used first.
-    pub results: Vec<Listed>,
-    pub size: u64,
-}
-
 pub struct Listed {
-    pub key: String,
+    pub key: Digest,
     pub step: String,
     pub size: u64,
     pub used: SystemTime,
@@ -45,16 +39,27 @@ struct Item {
 }
 
 impl Store {
-    pub fn inventory(&self) -> Result<Inventory> {
+    /// The results, most recently used first.
+    pub fn results(&self) -> Result<Vec<Listed>> {
         let mut results = Vec::new();
         for item in self.items(&[RESULTS])?.into_iter().rev() {
-            if let Some(stored) = records::read::<Stored>(&item.path)? {
-                let key = item.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let key = item.path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            if let Some((key, stored)) = key.zip(records::read::<Stored>(&item.path)?) {
                 let size = stored.files.size();
                 results.push(Listed { key, step: stored.step, size, used: item.used });
             }
         }
-        Ok(Inventory { results, size: self.size()? })
+        Ok(results)
+    }
+
+    /// Counts the results that are no longer whole.
+    pub fn verify(&self) -> Result<usize> {
+        let _held = self.hold_off_pruning()?;
+        let mut damaged = 0;
+        for item in self.items(&[RESULTS])? {
+            damaged += usize::from(self.read_whole(&item.path)?.is_none());
+        }
+        Ok(damaged)
     }
 
     pub fn size(&self) -> Result<u64> {

@@ -57,14 +57,19 @@ impl Store {
         if !path.exists() {
             return Ok(Lookup::Absent);
         }
-        let Some(stored) = read::<Stored>(&path)? else { return Ok(Lookup::Damaged) };
-        for (_, file) in stored.files.files() {
-            if !self.has(file)? {
-                return Ok(Lookup::Damaged);
-            }
-        }
+        let Some(stored) = self.read_whole(&path)? else { return Ok(Lookup::Damaged) };
         touch(&path);
         Ok(Lookup::Found(stored))
+    }
+
+    pub(super) fn read_whole(&self, path: &Path) -> Result<Option<Stored>> {
+        let Some(stored) = read::<Stored>(path)? else { return Ok(None) };
+        for (_, file) in stored.files.files() {
+            if !self.has(file)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(stored))
     }
 
     /// Keeps a result whose files are already in the store.

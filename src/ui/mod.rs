@@ -1,5 +1,7 @@
 //! Everything that the user sees. No other module prints.
 
+pub mod attach;
+pub mod checklist;
 mod live;
 mod message;
 mod plain;

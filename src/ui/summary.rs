@@ -6,7 +6,7 @@ use super::message::{render_titled, say};
 use super::table::table;
 use super::text::{colour, dim, printable, tally};
 use crate::error::Problem;
-use crate::event::{Failure, Outcome};
+use crate::event::{Failure, Outcome, Status};
 use crate::units;
 
 /// A row for each step, and the wheels that were written.
@@ -65,6 +65,9 @@ pub fn failures(outcomes: &[&Outcome]) {
 /// For `--dry-run` and `vbake why`: what would become of each step.
 pub fn forecast(outcomes: &[&Outcome]) -> String {
     let width = outcomes.iter().map(|outcome| outcome.name.len()).max().unwrap_or_default();
-    let line = |step: &&Outcome| format!("{:width$}  {}\n", step.name, printable(&step.reason));
+    let line = |step: &&Outcome| {
+        let verdict = if step.status == Status::Cached { "cached: " } else { "" };
+        format!("{:width$}  {verdict}{}\n", step.name, printable(&step.reason))
+    };
     outcomes.iter().filter(|outcome| outcome.failure.is_none()).map(line).collect()
 }

@@ -1,0 +1,45 @@
+//! `vbake logs`: what a step printed the last time that it ran in this folder.
+
+use std::io::{BufRead, BufReader};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{definition, only_step};
+use crate::bakefile::Fallback;
+use crate::environment::Environment;
+use crate::error::Problem;
+use crate::store::Store;
+use crate::ui;
+
+#[derive(clap::Args)]
+#[command(mut_arg("names", |names| names.required(true).num_args(1).help("The step")))]
+#[command(after_help = "Example:\n  vbake logs torch28 | grep error:")]
+pub struct Args {
+    #[command(flatten)]
+    definition: definition::Args,
+}
+
+pub fn run(args: &Args, environment: &Environment) -> Result<ExitCode> {
+    let store = Store::open(&Store::locate(environment)?)?;
+    let log_of = |name: &str| store.log_path(environment.working_dir(), name);
+    // The definition is read only to explain a miss: it may be the very thing that is broken.
+    let mut name = args.definition.names.concat();
+    if !log_of(&name).exists() {
+        let Some(bakefile) = args.definition.load(environment, Fallback::Refuse)? else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        name = only_step(&bakefile)?.name.clone();
+    }
+    if !log_of(&name).exists() {
+        let problem = Problem::failed(format!("{name} has left no log in this folder"));
+        return Err(problem.hint(format!("`vbake matrix --rebuild {name}` runs it here")).into());
+    }
+    let mut log = BufReader::with_capacity(1 << 16, fs_err::File::open(log_of(&name))?);
+    while let chunk @ [_, ..] = log.fill_buf()? {
+        let length = chunk.len();
+        ui::print(chunk)?;
+        log.consume(length);
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,45 @@
+//! `vbake completions` and `vbake man`, both drawn from the definition of the command line.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::ui;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vbake completions bash > ~/.local/share/bash-completion/completions/vbake
+  vbake completions fish > ~/.config/fish/completions/vbake.fish")]
+pub struct Completions {
+    /// The shell to complete for
+    shell: clap_complete::Shell,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vbake man | man -l -
+  vbake man ~/.local/share/man/man1")]
+pub struct Man {
+    /// Write a page for every command into this folder, instead of printing the main one
+    folder: Option<PathBuf>,
+}
+
+pub fn completions(args: &Completions, mut command: clap::Command) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut command, "vbake", &mut script);
+    ui::print(script).map(|()| ExitCode::SUCCESS)
+}
+
+pub fn man(args: &Man, command: clap::Command) -> Result<ExitCode> {
+    if let Some(folder) = &args.folder {
+        fs_err::create_dir_all(folder)?;
+        let written = clap_mangen::generate_to(command, folder);
+        written.with_context(|| format!("cannot write to `{}`", folder.display()))?;
+    } else {
+        let mut page = Vec::new();
+        clap_mangen::Man::new(command).render(&mut page)?;
+        ui::print(page)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,35 @@
+//! `vbake why`: whether a step would run, and what has changed.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::definition;
+use super::session::{self, Session};
+use crate::bakefile::Fallback;
+use crate::environment::Environment;
+use crate::plan::Plan;
+use crate::steps::{Options, Purpose};
+use crate::ui::{self, summary};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vbake why torch28     One job, and the image that it runs in
+  vbake why             Everything that `vbake matrix` would build")]
+pub struct Args {
+    #[command(flatten)]
+    definition: definition::Args,
+
+    #[command(flatten)]
+    session: session::Args,
+}
+
+pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
+    let Some(bakefile) = args.definition.load(environment, Fallback::WheelsAndJobs)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let session = Session::new(args.session, environment)?;
+    let finished = session.run(Plan::new(bakefile, &[], &[])?, Options::new(Purpose::Forecast))?;
+    ui::print(summary::forecast(&finished.outcomes()))?;
+    Ok(finished.conclude())
+}
