@@ -19,3 +19,4 @@ pub use kinds::{
     Secret, Select, Source, Ssh, Target, Ulimit, Wheel,
 };
 pub use load::{Fallback, Remote, Request};
+pub use text::csv_pairs;

@@ -1,9 +1,11 @@
 //! Arguments, wiring and exit codes. Each command has a file of its own.
 
 mod bake;
+mod builder;
 mod cache;
 mod definition;
 mod doctor;
+mod imagetools;
 mod logs;
 mod manual;
 mod session;
@@ -50,6 +52,11 @@ enum Command {
     Logs(logs::Args),
     /// Open a shell in a job's container, with its inputs in place
     Shell(shell::Args),
+    /// Inspect, join and retag images in registries
+    Imagetools(imagetools::Args),
+    /// Manage BuildKit builders
+    #[command(subcommand)]
+    Builder(builder::Command),
     /// List or prune the store of results
     #[command(subcommand)]
     Cache(cache::Command),
@@ -78,6 +85,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Why(args) => why::run(args, &environment),
         Command::Logs(args) => logs::run(&args, &environment),
         Command::Shell(args) => shell::run(args, &environment),
+        Command::Imagetools(args) => imagetools::run(args, &environment),
+        Command::Builder(command) => builder::run(command, &environment),
         Command::Cache(command) => cache::run(command, &environment),
         Command::Doctor(args) => doctor::run(&args, &environment),
         Command::Completions(args) => manual::completions(&args, Cli::command()),

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
@@ -101,6 +102,10 @@ impl Platform {
         Some(Self { os, architecture, variant, ..Self::default() }.normalized())
     }
 
+    pub fn same_as(&self, other: &Self) -> bool {
+        self.normalized().to_string() == other.normalized().to_string()
+    }
+
     /// The same platform under its canonical name, as `linux/arm64` for `linux/aarch64/v8`.
     pub fn normalized(&self) -> Self {
         let (architecture, variant) = match (self.architecture.as_str(), self.variant.as_str()) {
@@ -112,6 +117,14 @@ impl Platform {
             other => other,
         };
         Self { architecture: architecture.into(), variant: variant.into(), ..self.clone() }
+    }
+}
+
+impl FromStr for Platform {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text).ok_or("write a platform like `linux/amd64` or `linux/arm/v7`")
     }
 }
 
@@ -173,8 +186,14 @@ impl Document {
     }
 
     pub fn of(manifest: Manifest) -> Self {
-        let bytes = serde_json::to_vec_pretty(&manifest).expect("its keys are strings");
-        let descriptor = Descriptor::of(&manifest.media_type, &bytes);
-        Self { descriptor, manifest, bytes: bytes.into() }
+        let bytes = Bytes::from(indented_json(&manifest));
+        Self { descriptor: Descriptor::of(&manifest.media_type, &bytes), manifest, bytes }
     }
+}
+
+/// JSON to the byte as Go indents it, which escapes what is special in HTML.
+pub(super) fn indented_json(value: &impl Serialize) -> String {
+    let text = serde_json::to_string_pretty(value).expect("its keys are strings");
+    let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(text, escape)
 }

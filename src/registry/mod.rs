@@ -6,6 +6,7 @@ mod connection;
 mod credentials;
 mod docker_config;
 mod http;
+pub mod imagetools;
 mod manifest;
 mod reference;
 

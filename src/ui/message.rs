@@ -20,6 +20,11 @@ pub fn error(error: &anyhow::Error) {
     say(&render_error(error));
 }
 
+/// Says what a command did, on standard error.
+pub fn note(line: &str) {
+    say(line);
+}
+
 pub fn warning(problem: &Problem) {
     say(&render_warning(problem));
 }

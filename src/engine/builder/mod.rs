@@ -73,7 +73,10 @@ impl Builder {
         };
         if name.contains("://") {
             let node = SavedNode { name: name.into(), endpoint: name.into(), ..Default::default() };
-            return Self::of_saved(&SavedBuilder::new(name, driver::REMOTE, node), environment);
+            return Self::of_saved(
+                &SavedBuilder::new(name, driver::REMOTE, vec![node]),
+                environment,
+            );
         }
         if let Some(builder) = saved.find(name)? {
             return Self::of_saved(&builder, environment);
@@ -170,12 +173,20 @@ impl Node {
         })
     }
 
+    /// Starts the daemon if that is our job, and waits until it answers.
+    pub async fn bootstrap(&self) -> Result<()> {
+        let greeting = remote::greet(self.dial().await?).await;
+        Ok(greeting.map_err(|cause| {
+            Problem::unreachable(format!("no buildkitd answers at {}: {cause}", self.address))
+        })?)
+    }
+
     /// `running`, `stopped`, or `inactive` if its container is yet to be made. Starts nothing.
     pub async fn status(&self) -> Result<&'static str> {
         match &self.route {
             Route::Container(daemon) => daemon.status().await,
             Route::Engine(engine) => Ok(engine.ping().await.map(|_| "running")?),
-            Route::Direct(_) => remote::greet(self.dial().await?).await.map(|()| "running"),
+            Route::Direct(_) => self.bootstrap().await.map(|()| "running"),
         }
     }
 

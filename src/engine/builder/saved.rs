@@ -51,8 +51,8 @@ struct InUse {
 }
 
 impl SavedBuilder {
-    pub fn new(name: &str, driver: &str, node: SavedNode) -> Self {
-        Self { name: name.into(), driver: driver.into(), nodes: vec![node], dynamic: false }
+    pub fn new(name: &str, driver: &str, nodes: Vec<SavedNode>) -> Self {
+        Self { name: name.into(), driver: driver.into(), nodes, dynamic: false }
     }
 
     /// A name as it is stored. It becomes the name of a file and of a container.

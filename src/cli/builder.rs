@@ -1,0 +1,249 @@
+//! `vbake builder`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use futures::future::{join_all, try_join_all};
+
+use crate::bakefile::csv_pairs;
+use crate::engine::builder::{
+    Builder, Node, SavedBuilder, SavedBuilders, SavedNode, driver, read_config_files,
+};
+use crate::engine::endpoint::Endpoint;
+use crate::environment::Environment;
+use crate::error::Problem;
+use crate::registry::Platform;
+use crate::ui;
+
+const STATUS_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Save a builder, or add a node to one, and print its name
+    Create(Create),
+    /// List the builders and their nodes
+    Ls,
+    /// Remove builders, with the containers that were made for them
+    Rm(Remove),
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// A Docker context or engine, or for `remote` the address of a buildkitd
+    endpoint: Option<String>,
+    /// The builder's name
+    #[arg(long)]
+    name: Option<String>,
+    /// How BuildKit is run [default: docker-container]
+    #[arg(long, value_parser = [driver::CONTAINER, driver::REMOTE])]
+    driver: Option<String>,
+    /// An option of the driver, such as `image=`, `network=` or `cacert=`
+    #[arg(long, value_name = "KEY=VALUE")]
+    driver_opt: Vec<String>,
+    /// The node's name; an existing node is replaced
+    #[arg(long)]
+    node: Option<String>,
+    /// Add a node to the builder
+    #[arg(long, requires = "name")]
+    append: bool,
+    /// The platforms that go to this node
+    #[arg(long, value_delimiter = ',')]
+    platform: Vec<Platform>,
+    /// Flags for buildkitd
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    buildkitd_flags: Option<String>,
+    /// A buildkitd.toml
+    #[arg(long, alias = "config", value_name = "FILE")]
+    buildkitd_config: Option<PathBuf>,
+    /// Start it now, and not with the first build
+    #[arg(long)]
+    bootstrap: bool,
+    /// Build with it from now on
+    #[arg(long = "use")]
+    choose: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    /// The builders [default: the one in use]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Keep the volume that holds the build cache
+    #[arg(long)]
+    keep_state: bool,
+    /// Leave the containers running
+    #[arg(long)]
+    keep_daemon: bool,
+    /// Forget a builder even if its containers cannot be removed
+    #[arg(short, long)]
+    force: bool,
+}
+
+pub fn run(command: Command, environment: &Environment) -> Result<ExitCode> {
+    super::block_on(async {
+        let engine = Endpoint::resolve(None, environment)?;
+        match command {
+            Command::Create(create) => create.run(&engine, environment).await?,
+            Command::Ls => list(&engine, environment).await?,
+            Command::Rm(remove) => remove.run(&engine, environment).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+impl Create {
+    async fn run(self, engine: &Endpoint, environment: &Environment) -> Result<()> {
+        let builder = self.save(engine, environment)?;
+        if self.bootstrap {
+            try_join_all(builder.nodes.iter().map(Node::bootstrap)).await?;
+        }
+        ui::print(format!("{}\n", builder.name))
+    }
+
+    fn save(&self, engine: &Endpoint, environment: &Environment) -> Result<Builder> {
+        let saved = SavedBuilders::new(environment);
+        let _lock = saved.lock()?;
+        let unnamed = || format!("vbake-{:08x}", fastrand::u32(..));
+        let name = SavedBuilder::checked_name(&self.name.clone().unwrap_or_else(unnamed))?;
+        let is_taken = || {
+            Problem::invalid(format!("there is already a builder named `{name}`"))
+                .hint("choose another name, add a node with --append, or replace one with --node")
+        };
+        let address = self.endpoint.as_deref().or(environment.non_empty("BUILDKIT_HOST"));
+        let mut builder = match saved.find(&name)? {
+            Some(found) => found,
+            None if Endpoint::contexts(environment).contains(&name) => {
+                return Err(is_taken().into());
+            }
+            None if self.append => return Err(saved.missing(&name).into()),
+            None => {
+                let is_remote = self.endpoint.is_none() && address.is_some();
+                let usual = if is_remote { driver::REMOTE } else { driver::CONTAINER };
+                SavedBuilder::new(&name, self.driver.as_deref().unwrap_or(usual), Vec::new())
+            }
+        };
+        if self.driver.as_ref().is_some_and(|driver| *driver != builder.driver) {
+            let message = format!("`{name}` has the driver `{}`", builder.driver);
+            return Err(Problem::invalid(message).hint("all its nodes must have that one").into());
+        }
+        let mut node = self.node(&builder)?;
+        if builder.driver == driver::REMOTE {
+            node.endpoint = self.remote_address(address)?.to_owned();
+        } else {
+            node.endpoint = self.endpoint.as_deref().unwrap_or(engine.handle()).to_owned();
+            (node.flags, node.files) = (self.daemon_flags()?, self.daemon_files(&saved)?);
+        }
+        match builder.nodes.iter().position(|known| known.name == node.name) {
+            Some(position) => builder.nodes[position] = node,
+            None if self.append || builder.nodes.is_empty() => builder.nodes.push(node),
+            None => return Err(is_taken().into()),
+        }
+        let checked = Builder::of_saved(&builder, environment)?;
+        saved.save(&builder)?;
+        if self.choose {
+            saved.choose(&name, engine)?;
+        }
+        Ok(checked)
+    }
+
+    fn node(&self, builder: &SavedBuilder) -> Result<SavedNode, Problem> {
+        let mut numbered = (0..).map(|number| format!("{}{number}", builder.name));
+        let unused = numbered.find(|name| builder.nodes.iter().all(|node| node.name != *name));
+        let name = SavedBuilder::checked_name(&self.node.clone().or(unused).unwrap_or_default())?;
+        let mut options = BTreeMap::new();
+        for record in &self.driver_opt {
+            options.extend(csv_pairs(record)?);
+        }
+        Ok(SavedNode { name, platforms: self.platform.clone(), options, ..SavedNode::default() })
+    }
+
+    fn remote_address<'a>(&self, address: Option<&'a str>) -> Result<&'a str, Problem> {
+        if self.buildkitd_flags.is_some() || self.buildkitd_config.is_some() {
+            return Err(Problem::invalid("a remote buildkitd cannot be given flags or a file"));
+        }
+        address.ok_or_else(|| {
+            Problem::invalid("the remote driver needs an address").hint("add `tcp://HOST:1234`")
+        })
+    }
+
+    fn daemon_flags(&self) -> Result<Vec<String>, Problem> {
+        const ALLOW: &str = "--allow-insecure-entitlement";
+        let flags = shlex::split(self.buildkitd_flags.as_deref().unwrap_or_default());
+        let mut flags = flags.ok_or(Problem::invalid("--buildkitd-flags has an unclosed quote"))?;
+        // The host's network is only the container's here, and a build must still ask for it.
+        if !flags.iter().any(|flag| flag.starts_with(ALLOW)) {
+            flags.push(format!("{ALLOW}=network.host"));
+        }
+        Ok(flags)
+    }
+
+    fn daemon_files(&self, saved: &SavedBuilders) -> Result<BTreeMap<String, String>> {
+        let config = self.buildkitd_config.clone().or_else(|| saved.default_config());
+        Ok(config.as_deref().map(read_config_files).transpose()?.unwrap_or_default())
+    }
+}
+
+async fn list(engine: &Endpoint, environment: &Environment) -> Result<()> {
+    let in_use = Builder::resolve(None, engine, environment).map(|builder| builder.name).ok();
+    let mut builders = Vec::new();
+    for name in [SavedBuilders::new(environment).names(), Endpoint::contexts(environment)].concat()
+    {
+        match Builder::resolve(Some(&name), engine, environment) {
+            Ok(builder) => builders.push(builder),
+            Err(error) => ui::warning(&Problem::failed(format!("`{name}`: {error:#}"))),
+        }
+    }
+    let nodes = builders.iter().flat_map(|builder| builder.nodes.iter().map(move |n| (builder, n)));
+    let rows = nodes.map(async |(builder, node)| {
+        let mark = if in_use.as_ref() == Some(&builder.name) { "*" } else { "" };
+        let status = tokio::time::timeout(STATUS_DEADLINE, node.status()).await;
+        let platforms: Vec<_> = node.platforms.iter().map(Platform::to_string).collect();
+        vec![
+            format!("{}{mark}", builder.name),
+            builder.driver.clone(),
+            node.name.clone(),
+            node.address.clone(),
+            status.ok().and_then(Result::ok).unwrap_or("unreachable").to_owned(),
+            platforms.join(","),
+        ]
+    });
+    let headings = ["NAME", "DRIVER", "NODE", "ENDPOINT", "STATUS", "PLATFORMS"];
+    ui::print(ui::table(&headings, join_all(rows).await))
+}
+
+impl Remove {
+    async fn run(self, engine: &Endpoint, environment: &Environment) -> Result<()> {
+        let saved = SavedBuilders::new(environment);
+        let names = match &self.names[..] {
+            [] => vec![Builder::resolve(None, engine, environment)?.name],
+            named => named.to_vec(),
+        };
+        for name in names {
+            if Endpoint::contexts(environment).contains(&name) {
+                let message =
+                    format!("`{name}` is a Docker engine's own builder, and stays with it");
+                return Err(Problem::invalid(message).into());
+            }
+            let builder = saved.find(&name)?.ok_or_else(|| saved.missing(&name))?;
+            match self.remove_daemons(&builder, environment).await {
+                Err(error) if self.force => ui::warning(&Problem::failed(format!("{error:#}"))),
+                outcome => outcome?,
+            }
+            let _lock = saved.lock()?;
+            saved.remove(&name)?;
+        }
+        Ok(())
+    }
+
+    async fn remove_daemons(&self, saved: &SavedBuilder, environment: &Environment) -> Result<()> {
+        if !self.keep_daemon && saved.driver != driver::REMOTE {
+            let builder = Builder::of_saved(saved, environment)?;
+            try_join_all(builder.nodes.iter().map(|node| node.remove(self.keep_state))).await?;
+        }
+        Ok(())
+    }
+}
