@@ -24,7 +24,7 @@ ENV PATH=$PATH:/opt/bazel/bin JAVA_HOME=/opt/bazel/lib/jvm
 RUN --mount=type=tmpfs,target=/tmp/mamba \
     micromamba create --yes --quiet --always-copy --root-prefix /tmp/mamba \
       --prefix /opt/bazel --override-channels -c conda-forge "bazel==${BAZEL_VERSION:?}" \
- && cd /opt/bazel && rm -rf include share lib/jvm/jmods lib/jvm/lib/src.zip
+ && cd /opt/bazel && rm -rf include share/doc share/locale share/man lib/jvm/lib/src.zip
 
 FROM torch AS torch-bazel
 ENV PATH=$PATH:/opt/bazel/bin JAVA_HOME=/opt/bazel/lib/jvm

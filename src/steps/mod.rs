@@ -9,6 +9,7 @@ mod once;
 mod publish;
 mod runner;
 mod secret;
+mod source;
 mod step;
 mod transfer;
 mod workplace;
@@ -24,6 +25,7 @@ use crate::bakefile::Body;
 async fn perform(step: &Step) -> Result<Product> {
     match &step.definition().body {
         Body::Job(job) => job::run(step, job).await,
+        Body::Source(source) => source::run(step, source).await,
         _ => bail!("this kind of step cannot run yet"),
     }
 }

@@ -95,7 +95,7 @@ impl Store {
         }
     }
 
-    pub(super) fn cannot_write(&self) -> Problem {
+    pub fn cannot_write(&self) -> Problem {
         Problem::failed(format!("cannot write to the store in `{}`", self.root.display()))
             .hint("make room with `vbake cache prune`, or point VBAKE_CACHE_DIR at another disk")
     }

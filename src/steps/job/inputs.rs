@@ -113,7 +113,7 @@ impl Scan {
         if let Some((_, digest)) = last.filter(|&(last, _)| Some(last) == signature) {
             return Ok(Self { id, root, listing, digest, tree: Mutex::new(None) });
         }
-        let tree = hash(store, id, &listing)?;
+        let tree = hash_listing(store, id, &listing)?;
         let digest = store.save_tree(&tree)?;
         signature
             .map(|signature| store.save_note(SIGNATURES, id, &(signature, digest)))
@@ -126,7 +126,7 @@ impl Scan {
         if let Some(tree) = &*known {
             return Ok(tree.clone());
         }
-        let tree = hash(store, self.id, &self.listing)?;
+        let tree = hash_listing(store, self.id, &self.listing)?;
         anyhow::ensure!(
             store.save_tree(&tree)? == self.digest,
             "the inputs changed while vbake was running; run again"
@@ -135,7 +135,7 @@ impl Scan {
     }
 }
 
-fn hash(store: &Store, id: Digest, listing: &Listing) -> Result<Tree> {
+pub fn hash_listing(store: &Store, id: Digest, listing: &Listing) -> Result<Tree> {
     let mut known: KnownFiles = store.note(STAMPS, id)?.unwrap_or_default();
     let tree = listing.hash(&mut known)?;
     store.save_note(STAMPS, id, &known)?;
@@ -150,7 +150,7 @@ fn ignore_file(path: &Path) -> Result<Patterns> {
 }
 
 /// What lies under `root` and is vbake's own output, or a secret.
-fn not_inputs(step: &Step, root: &Path) -> Vec<String> {
+pub fn not_inputs(step: &Step, root: &Path) -> Vec<String> {
     let (run, bakefile) = (&step.run, step.run.plan.bakefile());
     let secrets = bakefile.steps.values().flat_map(|definition| match &definition.body {
         Body::Job(job) => &job.secrets[..],

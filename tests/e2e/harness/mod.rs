@@ -2,6 +2,8 @@
 
 mod beds;
 mod project;
+mod web;
 
 pub use beds::{BUSYBOX, DEBIAN, Engine, Registry, bed, tool, unique};
 pub use project::{Outcome, Project};
+pub use web::{Reply, WebServer};
