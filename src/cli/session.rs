@@ -11,13 +11,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::{block_on, exit_code};
-use crate::engine::connect;
 use crate::environment::Environment;
 use crate::error::{Fault, Problem};
 use crate::event::{Event, Events, Outcome, Status};
 use crate::plan::Plan;
 use crate::steps::{self, Fleet, Options, Purpose, Setup};
-use crate::store::{Retention, Store};
+use crate::store::{CacheSpec, Retention, SharedCaches, Store};
 use crate::ui::{self, Mode, Progress, summary};
 use crate::units;
 
@@ -39,6 +38,11 @@ pub struct Hosts {
 pub struct Args {
     #[command(flatten)]
     hosts: Hosts,
+
+    /// Share results through `type=local,dir=DIR` or `type=registry,ref=REPOSITORY`; add
+    /// `,mode=read` for builds that are not to write to it
+    #[arg(long, value_name = "SPEC", env = "VBAKE_RESULT_CACHE", help_heading = "Running")]
+    result_cache: Vec<CacheSpec>,
 
     /// How to show progress [default: auto] [env: BUILDKIT_PROGRESS]
     #[arg(long, value_name = "MODE", help_heading = "Running")]
@@ -70,11 +74,13 @@ impl<'a> Session<'a> {
         Ok(Self { args, environment, mode })
     }
 
-    pub fn run(&self, plan: Plan, options: Options) -> Result<Finished> {
+    pub fn run(&self, plan: Plan, mut options: Options) -> Result<Finished> {
         let (environment, began, clock) = (self.environment, Instant::now(), SystemTime::now());
         let max_size = store_limit(environment)?;
         let store = Arc::new(Store::open(&Store::locate(environment)?)?);
         raise_open_file_limit();
+        let caches = &self.args.result_cache;
+        options.reports.extend(caches.iter().filter_map(CacheSpec::folder).map(Into::into));
 
         let mode = match (&options.purpose, self.mode) {
             (Purpose::Forecast, _) => Mode::Quiet,
@@ -86,11 +92,14 @@ impl<'a> Session<'a> {
         let interrupt = CancellationToken::new();
         let outcomes = block_on(async {
             watch_signals(interrupt.clone(), progress.events())?;
-            let hosts = connect::hosts(&self.args.hosts.addresses, environment)?;
-            let fleet = Fleet::new(hosts, connect::deadline(environment)?);
+            let fleet = Fleet::new(&self.args.hosts.addresses, environment)?;
+            let warnings = progress.events();
+            let warn = move |problem| warnings.send(Event::Warning(problem));
+            let shared = SharedCaches::new(caches, &store, environment, warn);
             let (environment, store, events) =
                 (environment.clone(), store.clone(), progress.events());
-            steps::run(Setup { plan, environment, options, store, fleet, events }, &interrupt).await
+            let setup = Setup { plan, environment, options, store, shared, fleet, events };
+            steps::run(setup, &interrupt).await
         });
         drop(progress);
         let finished = Finished {

@@ -10,7 +10,11 @@ use futures::future::join_all;
 use super::once::Once;
 use super::runner::Run;
 use crate::digest::Digest;
+use crate::engine::connect;
+use crate::engine::docker::DockerHost;
+use crate::engine::endpoint::Endpoint;
 use crate::engine::host::{Capacity, Host, Image, same_platform, silence, within};
+use crate::environment::Environment;
 use crate::error::{Fault, Problem};
 use crate::event::Event;
 use crate::schedule::Resources;
@@ -18,6 +22,7 @@ use crate::store::Store;
 
 pub struct Fleet {
     hosts: Vec<Arc<dyn Host>>,
+    engine: DockerHost,
     lost: Vec<AtomicBool>,
     deadline: Duration,
     capacities: Once<(), Arc<[Option<Capacity>]>>,
@@ -27,11 +32,22 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// `deadline` is how long a host may be silent.
-    pub fn new(hosts: Vec<Arc<dyn Host>>, deadline: Duration) -> Self {
+    /// The hosts at `addresses`, or with none the engine that Docker would use.
+    pub fn new(addresses: &[String], environment: &Environment) -> Result<Self> {
+        let (hosts, deadline) =
+            (connect::hosts(addresses, environment)?, connect::deadline(environment)?);
+        let engine = match hosts.iter().find_map(|host| host.docker()) {
+            Some(first) => first.clone(),
+            None => DockerHost::new(Endpoint::resolve(None, environment)?, environment, deadline),
+        };
         let lost = hosts.iter().map(|_| AtomicBool::new(false)).collect();
         let (capacities, found, pulled, placed) = Default::default();
-        Self { hosts, lost, deadline, capacities, found, pulled, placed }
+        Ok(Self { hosts, engine, lost, deadline, capacities, found, pulled, placed })
+    }
+
+    /// Where images are built: the first Docker host, or beside clusters alone Docker's own.
+    pub fn engine(&self) -> &DockerHost {
+        &self.engine
     }
 
     pub fn hosts(&self) -> &[Arc<dyn Host>] {

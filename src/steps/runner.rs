@@ -16,7 +16,7 @@ use crate::environment::Environment;
 use crate::event::{Event, Events, Outcome, PlannedStep, StepEvent};
 use crate::plan::{Intent, Plan};
 use crate::schedule::{self, Ending, Graph, OnFailure, Slots, Task, Ticket, Worker};
-use crate::store::{History, Store};
+use crate::store::{History, SharedCaches, Store};
 
 /// What a step that has never run is taken to last, so that long chains still start first.
 const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
@@ -61,6 +61,7 @@ pub struct Setup {
     pub environment: Environment,
     pub options: Options,
     pub store: Arc<Store>,
+    pub shared: SharedCaches,
     pub fleet: Fleet,
     pub events: Events,
 }
@@ -71,6 +72,7 @@ pub struct Run {
     pub environment: Environment,
     pub options: Options,
     pub store: Arc<Store>,
+    pub shared: SharedCaches,
     pub fleet: Fleet,
     pub events: Events,
     pub began: Instant,
@@ -105,13 +107,13 @@ pub async fn run(setup: Setup, interrupt: &CancellationToken) -> Result<Vec<Arc<
         crew.publish_deferred(interrupt).await
     };
     let (outcomes, ()) = tokio::join!(work, run.sweep());
-    run.fleet.settle().await;
+    tokio::join!(run.fleet.settle(), interrupt.run_until_cancelled(run.shared.settle()));
     Ok(outcomes)
 }
 
 impl Run {
     fn new(setup: Setup) -> Result<(Arc<Self>, Graph)> {
-        let Setup { plan, environment, options, store, fleet, events } = setup;
+        let Setup { plan, environment, options, store, shared, fleet, events } = setup;
         let history =
             |node: &crate::plan::Node| store.history(environment.working_dir(), &node.name);
         let histories = plan.nodes().iter().map(history).collect::<Result<Vec<_>>>()?;
@@ -136,6 +138,7 @@ impl Run {
             environment,
             options,
             store,
+            shared,
             fleet,
             events,
         };

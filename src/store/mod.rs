@@ -11,6 +11,7 @@ mod lease;
 mod lock;
 mod prune;
 mod records;
+mod shared;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ use self::lease::Lease;
 pub use self::lock::Lock;
 pub use self::prune::Retention;
 pub use self::records::{Lookup, Stored};
+pub use self::shared::{CacheSpec, Existing, SharedCaches};
 use crate::atomic;
 use crate::environment::Environment;
 use crate::error::Problem;

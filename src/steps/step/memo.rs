@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::error::Problem;
 use crate::plan::Intent;
 use crate::steps::blocking;
-use crate::store::{Ingredients, Lock, Lookup, Stored};
+use crate::store::{Existing, Ingredients, Lock, Lookup, Stored};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
@@ -28,7 +28,7 @@ impl Step {
     ) -> Result<Stored> {
         let key = ingredients.key();
         self.remember(|history| history.ingredients = Some(ingredients.clone()));
-        let lookup = self.look_up(key).await?;
+        let lookup = self.look_everywhere(key).await?;
         if let Lookup::Found(stored) = lookup {
             return Ok(stored);
         }
@@ -47,9 +47,20 @@ impl Step {
             return Ok(stored);
         }
         self.permit(reason)?;
-        let stored = Stored { step: self.name().to_owned(), ..work.await? };
-        let store = self.store().clone();
-        blocking(move || store.save_result(key, &stored).map(|()| stored)).await
+        self.keep(key, work.await?).await
+    }
+
+    /// The result under `key`, from the store or a shared cache, unless `--rebuild` names the step.
+    pub async fn recall(&self, key: Digest) -> Result<Option<Stored>> {
+        Ok(self.look_everywhere(key).await?.found())
+    }
+
+    /// Stores a result, in place of any other under `key`, and shares it.
+    pub async fn keep(&self, key: Digest, stored: Stored) -> Result<Stored> {
+        let (store, stored) = (self.store().clone(), Stored { step: self.name().into(), ..stored });
+        let stored = blocking(move || store.save_result(key, &stored).map(|()| stored)).await?;
+        self.run.shared.offer(key, &stored, Existing::Replace);
+        Ok(stored)
     }
 
     /// Says how `ingredients` differ from those of the step's last success.
@@ -100,6 +111,21 @@ impl Step {
             }
             tokio::time::sleep(LOCK_POLL).await;
         }
+    }
+
+    async fn look_everywhere(&self, key: Digest) -> Result<Lookup> {
+        let mut lookup = self.look_up(key).await?;
+        if !matches!(lookup, Lookup::Found(_))
+            && !self.node().rebuild
+            && let Some((stored, cache)) = self.run.shared.fetch(key).await
+        {
+            self.record().remark = Some(format!("it was in the result cache {cache}"));
+            lookup = Lookup::Found(stored);
+        }
+        if let (Lookup::Found(stored), false) = (&lookup, self.run.is_forecast()) {
+            self.run.shared.offer(key, stored, Existing::Keep);
+        }
+        Ok(lookup)
     }
 
     async fn look_up(&self, key: Digest) -> Result<Lookup> {

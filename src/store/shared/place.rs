@@ -1,0 +1,195 @@
+//! Where shared archives lie: one file in a folder for each, or one tag in a repository.
+
+use std::fs::File;
+use std::io::Seek;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::SystemTime;
+use std::{fmt, io};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use super::archive::{FORMAT, Packed};
+use crate::atomic::Draft;
+use crate::bakefile::csv_pairs;
+use crate::digest::Digest;
+use crate::environment::Environment;
+use crate::error::Problem;
+use crate::registry::{Blob, Client, Descriptor, Document, Manifest, Reference, media_type};
+use crate::store::{Store, absent_as_none};
+
+/// What leaves room for a key within the 128 characters of a tag.
+const LONGEST_PREFIX: usize = 56;
+// An entry is an ordinary image, as some registries take nothing else.
+const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
+
+/// One `--result-cache`.
+#[derive(Clone, Debug)]
+pub struct CacheSpec {
+    location: Location,
+    pub(super) writable: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Location {
+    Folder(PathBuf),
+    Registry { reference: Reference, insecure: bool },
+}
+
+impl CacheSpec {
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.location {
+            Location::Folder(folder) => Some(folder),
+            Location::Registry { .. } => None,
+        }
+    }
+}
+
+impl FromStr for CacheSpec {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let invalid = |cause: &str| {
+            let forms = "`type=local,dir=DIR` or `type=registry,ref=REPOSITORY`";
+            Problem::invalid(format!("{cause}; write {forms}, and `,mode=read` not to write to it"))
+        };
+        let mut fields: std::collections::BTreeMap<_, _> = csv_pairs(text)?.into_iter().collect();
+        let mut take = |key: &str| fields.remove(key).filter(|value| !value.is_empty());
+        let location = match take("type").as_deref() {
+            Some("local") => {
+                Location::Folder(take("dir").ok_or(invalid("it has no `dir`"))?.into())
+            }
+            Some("registry") => {
+                let reference: Reference =
+                    take("ref").ok_or(invalid("it has no `ref`"))?.parse()?;
+                if reference.version().len() > LONGEST_PREFIX {
+                    return Err(invalid("`ref` has a digest, or a tag of over 56 characters"));
+                }
+                let insecure = take("insecure").map_or(Ok(false), |value| value.parse());
+                let insecure = insecure.map_err(|_| invalid("`insecure` is `true` or `false`"))?;
+                Location::Registry { reference, insecure }
+            }
+            _ => return Err(invalid("its `type` is missing or unknown")),
+        };
+        let writable = match take("mode").as_deref() {
+            None | Some("write") => true,
+            Some("read") => false,
+            Some(_) => return Err(invalid("`mode` is `read` or `write`")),
+        };
+        match fields.keys().next() {
+            Some(key) => Err(invalid(&format!("`{key}` is not one of its keys"))),
+            None => Ok(Self { location, writable }),
+        }
+    }
+}
+
+pub(super) enum Place {
+    Folder(PathBuf),
+    Registry(Client, Reference),
+}
+
+impl Place {
+    pub fn new(spec: &CacheSpec, environment: &Environment) -> Self {
+        match &spec.location {
+            Location::Folder(folder) => Self::Folder(environment.working_dir().join(folder)),
+            Location::Registry { reference, insecure } => {
+                let insecure = insecure.then(|| reference.registry.clone());
+                Self::Registry(Client::new(environment).with_insecure(insecure), reference.clone())
+            }
+        }
+    }
+
+    pub async fn has(&self, key: Digest) -> Result<bool> {
+        match self {
+            Self::Folder(folder) => Ok(tokio::fs::try_exists(path(folder, key)).await?),
+            Self::Registry(client, base) => {
+                Ok(client.find_manifest(&tag(base, key)).await?.is_some())
+            }
+        }
+    }
+
+    /// The archive for `key`, if there is one.
+    pub async fn open(&self, key: Digest, store: &Store) -> Result<Option<File>> {
+        match self {
+            Self::Folder(folder) => {
+                let path = path(folder, key);
+                let opened = spawn_blocking(move || open_and_mark(&path)).await?;
+                Ok(opened.map_err(|error| Problem::unreachable(error.to_string()))?)
+            }
+            Self::Registry(client, base) => {
+                let Some(entry) = client.find_manifest(&tag(base, key)).await? else {
+                    return Ok(None);
+                };
+                let layer = entry.manifest.layers.iter().flatten().next().context("it is empty")?;
+                let mut copy = tokio::fs::File::from_std(tempfile::tempfile_in(store.scratch())?);
+                client.download(base, layer, &mut copy).await?;
+                let mut copy = copy.into_std().await;
+                copy.rewind()?;
+                Ok(Some(copy))
+            }
+        }
+    }
+
+    pub async fn put(&self, key: Digest, packed: Packed) -> Result<()> {
+        match self {
+            Self::Folder(folder) => {
+                let path = path(folder, key);
+                spawn_blocking(move || {
+                    let mut draft = Draft::new(&path, 0o666)?;
+                    io::copy(&mut packed.file.reopen()?, draft.file())?;
+                    draft.publish()
+                })
+                .await?
+            }
+            Self::Registry(client, base) => push(client, &tag(base, key), &packed).await,
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => write!(f, "`{}`", folder.display()),
+            Self::Registry(_, reference) => write!(f, "{reference}"),
+        }
+    }
+}
+
+fn path(folder: &Path, key: Digest) -> PathBuf {
+    folder.join(format!("v{FORMAT}/{key}.tar.zst"))
+}
+
+fn tag(base: &Reference, key: Digest) -> Reference {
+    let prefix = base.tag.as_ref().map(|tag| format!("{tag}-")).unwrap_or_default();
+    base.with_tag(format!("{prefix}v{FORMAT}-{key}"))
+}
+
+fn open_and_mark(path: &Path) -> io::Result<Option<File>> {
+    let file = absent_as_none(fs_err::File::open(path))?.map(fs_err::File::into_file);
+    // So that clearing the folder by age spares what is in use. It may well be read-only.
+    let _ = file.as_ref().map(|file| file.set_modified(SystemTime::now()));
+    Ok(file)
+}
+
+async fn push(client: &Client, tag: &Reference, packed: &Packed) -> Result<()> {
+    let layers = json!({ "type": "layers", "diff_ids": [packed.plain_digest.oci()] });
+    let settings =
+        json!({ "architecture": "unknown", "os": "unknown", "rootfs": layers }).to_string();
+    let config = Descriptor::of(CONFIG, settings.as_bytes());
+    let layer = Descriptor::new(LAYER, packed.digest, packed.size);
+    tokio::try_join!(
+        client.upload(tag, &config, Blob::Bytes(settings.as_bytes())),
+        client.upload(tag, &layer, Blob::File(packed.file.path())),
+    )?;
+    let manifest = Manifest {
+        schema_version: 2,
+        media_type: media_type::OCI_MANIFEST.into(),
+        config: Some(config),
+        layers: Some(vec![layer]),
+        ..Manifest::default()
+    };
+    client.put_manifest(tag, &Document::of(manifest)).await
+}
