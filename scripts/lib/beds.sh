@@ -75,11 +75,12 @@ reach_registries() {
 }
 
 # start_engine NAME VARIABLE [DOCKERD_FLAG...]: Debian 13's Docker with the containerd image store.
+# DOCKERD may name a wrapper that lies in $BEDS.
 start_engine() {
   local host=unix://$BEDS/$1.sock
   mkdir -p "$BEDS/$1"
   echo '{"features": {"containerd-snapshotter": true}}' >"$BEDS/$1/daemon.json"
-  start_box "$1" "$MODERN_ROOT" dockerd --config-file "$BEDS/$1/daemon.json" \
+  start_box "$1" "$MODERN_ROOT" "${DOCKERD:-dockerd}" --config-file "$BEDS/$1/daemon.json" \
     --data-root "$BEDS/$1/data" --host "$host" --group "${SUDO_GID:-0}" "${@:3}"
   await "$1" docker --host "$host" version
   reach_registries "$1"

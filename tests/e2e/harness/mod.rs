@@ -2,8 +2,10 @@
 
 mod beds;
 mod project;
+mod running;
 mod web;
 
 pub use beds::{BUSYBOX, DEBIAN, Engine, Registry, bed, tool, unique};
 pub use project::{Outcome, Project};
+pub use running::{Report, Running, eventually};
 pub use web::{Reply, WebServer};
