@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use futures::TryStreamExt;
 
-use super::host::{Command, Container, Output};
+use super::host::{Command, Container, Output, Process};
 use crate::error::Problem;
 use crate::units;
 
@@ -30,7 +30,10 @@ impl Captured {
 }
 
 pub async fn capture(container: &dyn Container, command: Command) -> Result<Captured> {
-    let mut process = container.spawn(command).await?;
+    collect(container.spawn(command).await?).await
+}
+
+pub async fn collect(mut process: Process) -> Result<Captured> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     while let Some(chunk) = process.output.try_next().await? {
         match chunk {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::docker::DockerHost;
 use super::endpoint::Endpoint;
 use super::host::Host;
+use super::kubernetes::{self, Cluster};
 use crate::environment::Environment;
 use crate::units;
 
@@ -24,8 +25,15 @@ pub fn hosts(addresses: &[String], environment: &Environment) -> Result<Vec<Arc<
     let named = addresses.iter().map(|address| Some(address.as_str()));
     let mut hosts: Vec<Arc<dyn Host>> = Vec::new();
     for address in named.chain(addresses.is_empty().then_some(None)) {
-        let endpoint = Endpoint::resolve(address, environment)?;
-        let host = Arc::new(DockerHost::new(endpoint, environment, deadline(environment)?));
+        let deadline = deadline(environment)?;
+        let host: Arc<dyn Host> = match address.filter(|it| it.starts_with(kubernetes::SCHEME)) {
+            Some(address) => Arc::new(Cluster::new(address, environment, deadline)?),
+            None => Arc::new(DockerHost::new(
+                Endpoint::resolve(address, environment)?,
+                environment,
+                deadline,
+            )),
+        };
         if hosts.iter().all(|known| known.name() != host.name()) {
             hosts.push(host);
         }

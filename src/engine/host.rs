@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -25,6 +26,16 @@ pub trait Host: Send + Sync {
 
     async fn capacity(&self) -> Result<Capacity>;
 
+    /// The most cores for a job that declares none, if its share of the host says nothing.
+    fn usual_cores(&self) -> Option<usize> {
+        None
+    }
+
+    /// The attribute to blame and why, if `spec` asks for what this kind of host cannot give.
+    fn lacks(&self, _spec: &ContainerSpec) -> Option<(&'static str, Problem)> {
+        None
+    }
+
     /// Returns if the host is there at all. [`silence`] gives this a deadline.
     async fn ping(&self) -> Result<()>;
 
@@ -32,6 +43,13 @@ pub trait Host: Send + Sync {
     async fn find_image(&self, reference: &str, platform: Option<&str>) -> Result<Option<Image>>;
 
     async fn pull_image(&self, reference: &str, platform: Option<&str>) -> Result<Image>;
+
+    /// The name under which it finds an image that it has received. It is an error if it can
+    /// receive none.
+    fn copy_name(&self, content: &ImageContent) -> Result<String, Problem>;
+
+    /// Takes `image` from an engine that holds it.
+    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<()>;
 
     /// Starts an idle container from `image`, which this host found or pulled.
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>>;
@@ -145,10 +163,16 @@ pub struct ContainerSpec {
     pub mounts: Vec<HostFolder>,
     pub devices: Vec<Device>,
     pub secrets: Vec<Secret>,
+    /// Is told what the container is waiting for, if it cannot start at once.
+    pub on_wait: Option<Arc<dyn Fn(String) + Send + Sync>>,
 }
 
 impl ContainerSpec {
     pub const DEFAULT_WORKDIR: &str = "/src";
+
+    pub fn report_wait(&self, why: &str) {
+        self.on_wait.iter().for_each(|report| report(format!("waiting: {why}")));
+    }
 }
 
 /// A folder that outlives the container. `name` is a valid DNS label.
@@ -242,6 +266,11 @@ pub async fn within<T>(
             .hint("restart it if it is frozen, or raise VBAKE_ENGINE_TIMEOUT if it is only slow")
             .into())
     })
+}
+
+/// Whether `name` is an id, or under `localhost/`, so that no registry is to be asked for it.
+pub fn is_local_name(name: &str) -> bool {
+    name.starts_with("sha256:") || name.starts_with("localhost/")
 }
 
 /// Whether two platforms have the same system and architecture, however they are spelt.

@@ -6,3 +6,4 @@ pub mod connect;
 pub mod docker;
 pub mod endpoint;
 pub mod host;
+mod kubernetes;

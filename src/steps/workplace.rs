@@ -1,5 +1,7 @@
 //! Where a job's commands run, and getting a container there even as hosts come and go.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::step::Step;
@@ -86,7 +88,8 @@ impl Workplace {
         let (hosts, preferred) = match &self.site {
             Site::Existing(host, _) => (vec![*host], Vec::new()),
             Site::Image(image) => {
-                let hosts = fleet.fit_for(&step.run, &image.content.platform).await?;
+                let mut hosts = fleet.fit_for(&step.run, &image.content.platform).await?;
+                hosts.retain(|&host| fleet.hosts()[host].lacks(&self.spec).is_none());
                 let preferred =
                     if hosts.len() > 1 { fleet.holding(&hosts, image).await } else { Vec::new() };
                 (hosts, preferred)
@@ -98,8 +101,11 @@ impl Workplace {
 
     async fn visit(&self, step: &Step, host: usize, share: usize) -> Result<Visit> {
         let (fleet, store) = (&step.run.fleet, step.store());
-        let cores = self.most_cores.map_or(share, |most| share.min(most));
-        let mut spec = self.spec.clone();
+        let engine = &fleet.hosts()[host];
+        let usual = engine.usual_cores().filter(|_| self.declared.millicores == 0);
+        let cores = self.most_cores.into_iter().chain(usual).fold(share, usize::min);
+        let (mut spec, waiter) = (self.spec.clone(), step.clone());
+        spec.on_wait = Some(Arc::new(move |why| waiter.reporter.activity(why)));
         spec.tenant = Tenant {
             store: store.identity()?,
             run: store.run_id().into(),
@@ -113,10 +119,9 @@ impl Workplace {
         spec.env.extend(unset.iter().map(|&name| (name.into(), cores.to_string())));
 
         step.reporter.activity("starting its container");
-        let engine = &fleet.hosts()[host];
         let container = match (&self.site, engine.docker()) {
             (Site::Image(image), _) => {
-                engine.start(&fleet.place_image(host, image).await?, &spec).await?
+                engine.start(&fleet.place_image(&step.run, host, image).await?, &spec).await?
             }
             (Site::Existing(_, existing), Some(docker)) => docker.borrow(existing, &spec).await?,
             (Site::Existing(..), None) => {

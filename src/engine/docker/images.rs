@@ -44,7 +44,11 @@ pub(super) async fn pull(
     let credentials = Some(host.keychain.for_engine(&parsed.registry).await?);
     let pulling = host.docker.create_image(Some(options), None, credentials);
     if let Err(error) = pulling.try_for_each(async |_| Ok(())).await {
-        return Err(refusal(reference, host.endpoint.explain(error)).into());
+        let mut problem =
+            refusal(&format!("pull the image `{reference}`"), host.endpoint.explain(error));
+        let hint = "check the name and your `docker login`, or build it here with `image = \"target:NAME\"`";
+        problem.hint.get_or_insert(hint.into());
+        return Err(problem.into());
     }
     let pulled = find(host, reference, platform).await?.ok_or_else(|| {
         let wanted = platform.unwrap_or_default();
@@ -54,18 +58,16 @@ pub(super) async fn pull(
     Ok(pulled?)
 }
 
-fn refusal(reference: &str, cause: Problem) -> Problem {
+/// `doing` completes "cannot ...".
+pub(super) fn refusal(doing: &str, cause: Problem) -> Problem {
     if cause.fault == Fault::Unreachable {
         return cause;
     }
     // The engine passes on the registry's trouble only as text.
     let signs = ["dial tcp", "timeout", "Timeout", "connection re", "unexpected HTTP status: 5"];
-    let message = format!("cannot pull the image `{reference}`: {cause}");
-    let problem = match signs.iter().any(|sign| cause.message.contains(sign)) {
+    let message = format!("cannot {doing}: {cause}");
+    match signs.iter().any(|sign| cause.message.contains(sign)) {
         true => Problem::unreachable(message),
         false => Problem::failed(message),
-    };
-    problem.hint(
-        "check the name and your `docker login`, or build it here with `image = \"target:NAME\"`",
-    )
+    }
 }

@@ -14,7 +14,7 @@ use crate::engine::host::Output;
 use crate::error::Problem;
 
 /// Shell functions for keepers' scripts. They use only built-in commands.
-pub(super) const PRELUDE: &str = include_str!("keeper.sh");
+pub const PRELUDE: &str = include_str!("keeper.sh");
 
 const GREETING_LIMIT: usize = 4096;
 
@@ -25,7 +25,7 @@ pub(super) struct Keeper {
 
 /// What the script's `greet` prints once it has set up.
 #[derive(Clone, Copy)]
-pub(super) struct Greeting {
+pub struct Greeting {
     pub owner: (u32, u32),
     pub oom_kills: u32,
 }
@@ -71,7 +71,7 @@ impl Keeper {
 }
 
 impl Greeting {
-    pub(super) fn find(said: &str) -> Option<Self> {
+    pub fn find(said: &str) -> Option<Self> {
         let (line, _) = said.split_once("vbake-ready ")?.1.split_once('\n')?;
         let mut numbers = line.split(' ').map(|number| number.parse().ok());
         Some(Self { owner: (numbers.next()??, numbers.next()??), oom_kills: numbers.next()?? })

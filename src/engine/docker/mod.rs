@@ -5,6 +5,7 @@ mod container;
 mod exec;
 mod images;
 mod keeper;
+mod moving;
 mod owned;
 
 use std::collections::HashMap;
@@ -17,11 +18,13 @@ use bollard::query_parameters::{ListContainersOptions, PruneVolumesOptions};
 use tokio_util::task::TaskTracker;
 
 use super::endpoint::Endpoint;
-use super::host::{Capacity, Container, ContainerSpec, Host, Image, within};
+use super::host::{Capacity, Container, ContainerSpec, Host, Image, ImageContent, within};
 use crate::environment::Environment;
+use crate::error::Problem;
 use crate::registry::Keychain;
 
 pub use self::borrowed::Existing;
+pub(super) use self::keeper::{Greeting, PRELUDE};
 
 const STORE_LABEL: &str = "vbake.store";
 const RUN_LABEL: &str = "vbake.run";
@@ -134,6 +137,14 @@ impl Host for DockerHost {
 
     async fn pull_image(&self, reference: &str, platform: Option<&str>) -> Result<Image> {
         images::pull(self, reference, platform).await
+    }
+
+    fn copy_name(&self, content: &ImageContent) -> Result<String, Problem> {
+        Ok(moving::copy_name(content))
+    }
+
+    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<()> {
+        self.load(image, from).await
     }
 
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {

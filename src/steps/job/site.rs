@@ -1,5 +1,7 @@
 //! From a job's attributes to the place where it runs.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 
 use crate::bakefile::{self, Body, Job, RunsIn};
@@ -23,7 +25,7 @@ pub(super) async fn workplace(step: &Step, job: &Job) -> Result<Workplace> {
     let throttle = history.throttle.filter(|throttle| throttle.memory == memory);
     Ok(Workplace {
         site,
-        spec: spec(step, job),
+        spec: spec(&step.run, step.name(), job),
         declared: declared(job),
         expected_memory: history.peak_memory.unwrap_or_default(),
         most_cores: throttle.map(|throttle| throttle.compile_jobs),
@@ -35,6 +37,11 @@ pub async fn refuse_impossible(run: &Run) -> Result<()> {
     for (id, node) in run.plan.nodes().iter().enumerate() {
         let definition = run.plan.definition(id);
         let Body::Job(job) = &definition.body else { continue };
+        if node.intent == Intent::Run
+            && let Some((attribute, problem)) = refusal(run, &node.name, job)
+        {
+            return Err(problem.at(definition.place_of(attribute))).context(node.name.clone());
+        }
         // One that has succeeded here may well be cached, and is refused later if it is not.
         let is_new = node.intent == Intent::Run && run.histories[id].ingredients.is_none();
         if !is_new || node.dependencies.is_empty() || declared(job) == Resources::default() {
@@ -46,6 +53,26 @@ pub async fn refuse_impossible(run: &Run) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The attribute to blame and why, if the job needs a kind of host that the run does not have.
+fn refusal(run: &Run, name: &str, job: &Job) -> Option<(&'static str, Problem)> {
+    let hosts = run.fleet.hosts();
+    if hosts.iter().any(|host| host.docker().is_some()) {
+        return None;
+    }
+    match job.runs_in() {
+        RunsIn::Container(_) => {
+            let message = format!("the cluster {} has no existing containers", hosts[0].name());
+            Some(("container", Problem::invalid(message).hint("use `image`, or add a Docker host")))
+        }
+        RunsIn::Image(bakefile::Image::Target(_))
+            if let Err(problem) = hosts[0].copy_name(&Default::default()) =>
+        {
+            Some(("image", problem))
+        }
+        RunsIn::Image(_) => run.fleet.refusal(&spec(run, name, job)),
+    }
 }
 
 fn declared(job: &Job) -> Resources {
@@ -99,17 +126,22 @@ async fn find_container(step: &Step, name: &str) -> Result<Site> {
     Err(step.blame("container", problem).into())
 }
 
-fn spec(step: &Step, job: &Job) -> ContainerSpec {
+fn spec(run: &Run, name: &str, job: &Job) -> ContainerSpec {
+    let project = run.environment.working_dir();
     let caches = job.caches.iter().map(|cache| {
-        let project = step.run.environment.working_dir().to_string_lossy();
         let owner = match &cache.id {
             Some(id) => Digest::of_json(id),
-            None => Digest::of_json(&(project, step.name(), &cache.path)),
+            None => Digest::of_json(&(project.to_string_lossy(), name, &cache.path)),
         };
         CacheVolume { name: format!("vbake-cache-{}", owner.short()), path: cache.path.clone() }
     });
     let mounts = job.mounts.iter().map(|mount| HostFolder {
-        from: step.path(&mount.from).to_string_lossy().into_owned(),
+        from: project
+            .join(&mount.from)
+            .components()
+            .collect::<PathBuf>()
+            .to_string_lossy()
+            .into_owned(),
         to: mount.to.clone(),
         writable: mount.writable,
     });

@@ -1,4 +1,6 @@
-//! The hosts of a run: their sizes, the images that they hold, and which have been lost.
+//! The hosts of a run: their sizes, what they can run, and which have been lost.
+
+mod images;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,15 +9,15 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::join_all;
 
+use self::images::Images;
 use super::once::Once;
 use super::runner::Run;
-use crate::digest::Digest;
 use crate::engine::connect;
 use crate::engine::docker::DockerHost;
 use crate::engine::endpoint::Endpoint;
-use crate::engine::host::{Capacity, Host, Image, same_platform, silence, within};
+use crate::engine::host::{Capacity, ContainerSpec, Host, same_platform, silence, within};
 use crate::environment::Environment;
-use crate::error::{Fault, Problem};
+use crate::error::Problem;
 use crate::event::Event;
 use crate::schedule::Resources;
 use crate::store::Store;
@@ -26,9 +28,7 @@ pub struct Fleet {
     lost: Vec<AtomicBool>,
     deadline: Duration,
     capacities: Once<(), Arc<[Option<Capacity>]>>,
-    found: Once<(usize, String, Option<String>), Option<Image>>,
-    pulled: Once<(String, Option<String>), Image>,
-    placed: Once<(usize, Digest), Image>,
+    images: Images,
 }
 
 impl Fleet {
@@ -41,8 +41,8 @@ impl Fleet {
             None => DockerHost::new(Endpoint::resolve(None, environment)?, environment, deadline),
         };
         let lost = hosts.iter().map(|_| AtomicBool::new(false)).collect();
-        let (capacities, found, pulled, placed) = Default::default();
-        Ok(Self { hosts, engine, lost, deadline, capacities, found, pulled, placed })
+        let (capacities, images) = Default::default();
+        Ok(Self { hosts, engine, lost, deadline, capacities, images })
     }
 
     /// Where images are built: the first Docker host, or beside clusters alone Docker's own.
@@ -100,6 +100,12 @@ impl Fleet {
         Ok(if native.is_empty() { self.live().collect() } else { native })
     }
 
+    /// The attribute to blame and why, if no host at all can give a job `spec`.
+    pub fn refusal(&self, spec: &ContainerSpec) -> Option<(&'static str, Problem)> {
+        let refusals: Option<Vec<_>> = self.hosts.iter().map(|host| host.lacks(spec)).collect();
+        refusals?.into_iter().next()
+    }
+
     /// Does `work` on a host, unless the host falls silent first.
     pub async fn watched<T>(
         &self,
@@ -127,66 +133,6 @@ impl Fleet {
         is_lost
     }
 
-    /// The image as the first host that has it knows it. That settles what the name means.
-    pub async fn find_image(
-        &self,
-        reference: &str,
-        platform: Option<&str>,
-    ) -> Result<Option<Image>> {
-        let mut out_of_reach = Vec::new();
-        for host in 0..self.hosts.len() {
-            match self.find_on(host, reference, platform).await {
-                Ok(Some(image)) => return Ok(Some(image)),
-                Ok(None) => {}
-                Err(problem) if problem.fault == Fault::Unreachable => out_of_reach.push(problem),
-                Err(problem) => return Err(problem.into()),
-            }
-        }
-        match out_of_reach.len() == self.hosts.len() {
-            true => Err(out_of_reach.swap_remove(0).into()),
-            false => Ok(None),
-        }
-    }
-
-    pub async fn pull_image(
-        &self,
-        run: &Run,
-        reference: &str,
-        platform: Option<&str>,
-    ) -> Result<Image, Problem> {
-        let pulling = async {
-            let hosts = self.fit_for(run, platform.unwrap_or_default()).await?;
-            let host = hosts.first().copied().unwrap_or_default();
-            self.watched(host, self.hosts[host].pull_image(reference, platform)).await
-        };
-        self.pulled.get((reference.into(), platform.map(Into::into)), pulling).await
-    }
-
-    /// Those of `hosts` that hold `image` already.
-    pub async fn holding(&self, hosts: &[usize], image: &Image) -> Vec<usize> {
-        let held = join_all(hosts.iter().map(|&host| self.held_by(host, image))).await;
-        hosts.iter().zip(held).filter_map(|(&host, held)| held.and(Some(host))).collect()
-    }
-
-    /// Makes sure that `host` holds `image`, and gives it as that host knows it.
-    pub async fn place_image(&self, host: usize, image: &Image) -> Result<Image, Problem> {
-        let placing = async {
-            let engine = &self.hosts[host];
-            let is_same = |found: &Image| found.content == image.content;
-            for name in [&image.pinned, &image.name] {
-                if let Some(found) = engine.find_image(name, None).await?.filter(is_same) {
-                    return Ok(Image { name: image.name.clone(), ..found });
-                }
-            }
-            let pulled = engine.pull_image(&image.name, Some(&image.content.platform)).await?;
-            let differs = || {
-                Problem::failed(format!("`{}` is another image on {}", image.name, engine.name()))
-            };
-            Ok(Some(pulled).filter(is_same).ok_or_else(differs)?)
-        };
-        self.placed.get((host, image.content.digest()), placing).await
-    }
-
     /// Starts removing the containers of dead runs, and says how many there are.
     pub async fn sweep(&self, store: &Store) -> usize {
         let Ok(identity) = store.identity() else { return 0 };
@@ -208,21 +154,5 @@ impl Fleet {
             })
         };
         join_all(self.live().map(settled)).await;
-    }
-
-    async fn held_by(&self, host: usize, image: &Image) -> Option<Image> {
-        let found = self.find_on(host, &image.name, None).await.ok()?;
-        found.filter(|found| found.content == image.content)
-    }
-
-    async fn find_on(
-        &self,
-        host: usize,
-        reference: &str,
-        platform: Option<&str>,
-    ) -> Result<Option<Image>, Problem> {
-        let engine = &self.hosts[host];
-        let finding = within(self.deadline, engine.name(), engine.find_image(reference, platform));
-        self.found.get((host, reference.into(), platform.map(Into::into)), finding).await
     }
 }

@@ -1,0 +1,193 @@
+//! The life of one Kubernetes Job: made, watched until its pod runs and afterwards, and deleted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::{DeleteParams, ListParams, WatchEvent, WatchParams};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Cluster;
+use super::description::Description;
+use super::state::State;
+use crate::engine::host::ContainerSpec;
+use crate::error::{Fault, Problem};
+use crate::units;
+
+const POLL: Duration = Duration::from_secs(2);
+/// From getting a node to running, which includes pulling an image of tens of gigabytes.
+const START_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// Dropping it deletes the Job, and with it the pod.
+pub struct Submitted {
+    cluster: Cluster,
+    name: String,
+    pub state: watch::Receiver<State>,
+    _dismissal: DropGuard,
+}
+
+impl Submitted {
+    pub fn new(cluster: &Cluster, description: &Description<'_>) -> Result<Self> {
+        let name = name(&description.spec.tenant.step);
+        let job: Job = serde_json::from_value(description.job(&name))?;
+        let (sender, state) = watch::channel(State::Unborn);
+        let dismissed = CancellationToken::new();
+        let life = live(cluster.clone(), name.clone(), job, sender, dismissed.clone());
+        cluster.cleanups.spawn(life);
+        Ok(Self { cluster: cluster.clone(), name, state, _dismissal: dismissed.drop_guard() })
+    }
+
+    /// Waits until the pod runs, and gives its name.
+    pub async fn running(&mut self, spec: &ContainerSpec) -> Result<String, Problem> {
+        let patience = self.cluster.settings.pending_timeout;
+        let (mut held_since, mut starting_since) = (Instant::now(), Instant::now());
+        let mut is_stuck = false;
+        loop {
+            let state = self.state.borrow_and_update().clone();
+            let (obstacle, has_node) = match state {
+                State::Running(pod) => return Ok(pod),
+                State::Ended(problem) => return Err(problem),
+                State::OutOfMemory => {
+                    return Err(Problem::failed("its pod ran out of memory as it started")
+                        .hint("raise `memory`"));
+                }
+                State::Held(why) => (Some(why), false),
+                State::Starting(pod) if is_stuck => (self.last_warning(&pod).await, true),
+                State::Starting(_) => (None, true),
+                State::Unborn if is_stuck => (self.why_unborn().await?, false),
+                State::Unborn => (None, false),
+            };
+            // While other pods of this run hold the room, waiting for it is only queueing.
+            if has_node || Arc::strong_count(&self.cluster.occupancy) > 1 {
+                held_since = Instant::now();
+            }
+            if !has_node {
+                starting_since = Instant::now();
+            }
+            if let Some(why) = &obstacle {
+                spec.report_wait(why);
+            }
+            if is_stuck
+                && (held_since.elapsed() > patience || starting_since.elapsed() > START_DEADLINE)
+            {
+                let why = obstacle.unwrap_or("its pod has not started".into());
+                let waited = units::duration(if has_node { START_DEADLINE } else { patience });
+                let hint = "check `cpus`, `memory` and the address's options, or raise its `pending-timeout`";
+                return Err(Problem::failed(format!("after {waited}, {why}")).hint(hint));
+            }
+            is_stuck = tokio::time::timeout(POLL, self.state.changed()).await.is_err();
+        }
+    }
+
+    /// Only a quota is worth waiting for. A policy or a missing account will refuse again.
+    async fn why_unborn(&self) -> Result<Option<String>, Problem> {
+        let Some(warning) = self.last_warning(&self.name).await else { return Ok(None) };
+        let why = format!("the cluster will not make its pod: {warning}");
+        let is_final = warning.contains("forbidden") && !warning.contains("exceeded quota");
+        if is_final || warning.contains("is invalid") {
+            Err(Problem::failed(why))
+        } else {
+            Ok(Some(why))
+        }
+    }
+
+    async fn last_warning(&self, object: &str) -> Option<String> {
+        let selector = format!("involvedObject.name={object},type=Warning");
+        let events = self.cluster.server.api::<Event>().await.ok()?;
+        events.list(&ListParams::default().fields(&selector)).await.ok()?.items.pop()?.message
+    }
+}
+
+async fn live(
+    cluster: Cluster,
+    name: String,
+    job: Job,
+    state: watch::Sender<State>,
+    dismissed: CancellationToken,
+) {
+    // Creating is never cancelled, so that deleting cannot overtake it.
+    let created = async {
+        let jobs = cluster.server.api::<Job>().await?;
+        jobs.create(&Default::default(), &job).await.map_err(|error| cluster.server.explain(error))
+    };
+    let outcome = match created.await {
+        Ok(_) => dismissed.run_until_cancelled(follow(&cluster, &name, &state)).await,
+        Err(problem) => Some(Err(problem)),
+    };
+    if let Some(Err(problem)) = outcome {
+        state.send_replace(State::Ended(problem));
+    }
+    dismissed.cancelled().await;
+    delete(cluster, name).await;
+}
+
+/// Keeps `state` current until it is final.
+async fn follow(cluster: &Cluster, job: &str, state: &watch::Sender<State>) -> Result<(), Problem> {
+    let pods = cluster.server.api::<Pod>().await?;
+    let parameters = WatchParams::default().labels(&format!("job-name={job}"));
+    let mut version = "0".to_owned();
+    let mut occupancy = None;
+    loop {
+        let mut changes =
+            match pods.watch(&parameters, &version).await.map_err(|e| cluster.server.explain(e)) {
+                Ok(changes) => changes.boxed(),
+                Err(problem) if problem.fault == Fault::Unreachable => {
+                    futures::stream::empty().boxed()
+                }
+                Err(problem) => return Err(problem),
+            };
+        while let Ok(Some(change)) = changes.try_next().await {
+            let (now, pod) = match change {
+                WatchEvent::Added(pod) | WatchEvent::Modified(pod) => (State::of(&pod), pod),
+                WatchEvent::Deleted(pod) => (
+                    Some(State::of(&pod))
+                        .filter(State::is_final)
+                        .unwrap_or(State::lost("its pod was deleted")),
+                    pod,
+                ),
+                WatchEvent::Bookmark(mark) => {
+                    version = mark.metadata.resource_version;
+                    continue;
+                }
+                WatchEvent::Error(status) if status.code == 403 => {
+                    return Err(cluster.server.explain(kube::Error::Api(status)));
+                }
+                WatchEvent::Error(_) => {
+                    version = "0".into();
+                    break;
+                }
+            };
+            version = pod.metadata.resource_version.unwrap_or(version);
+            let has_node = pod.spec.is_some_and(|spec| spec.node_name.is_some());
+            let is_working = has_node && matches!(now, State::Starting(_) | State::Running(_));
+            drop(std::mem::replace(
+                &mut occupancy,
+                is_working.then(|| Arc::clone(&cluster.occupancy)),
+            ));
+            let is_final = now.is_final();
+            state.send_replace(now);
+            if is_final {
+                return Ok(());
+            }
+        }
+        tokio::time::sleep(POLL / 4).await;
+    }
+}
+
+/// One that cannot be deleted ends by itself, once its keeper is silent.
+pub async fn delete(cluster: Cluster, name: String) {
+    if let Ok(jobs) = cluster.server.api::<Job>().await {
+        let _ = jobs.delete(&name, &DeleteParams::background()).await;
+    }
+}
+
+fn name(step: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let step: String = step.chars().take(36).map(plain).collect();
+    format!("vbake-{step}-{:08x}", uuid::Uuid::new_v4().as_fields().0)
+}

@@ -1,0 +1,208 @@
+//! A Kubernetes cluster as a [`Host`]. Each container is a Job, which the cluster places, and whose
+//! pod idles while commands and files pass through the API. Nothing is installed there.
+
+mod api;
+mod description;
+mod exec;
+mod images;
+mod job;
+mod pod;
+mod settings;
+mod state;
+mod user;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use k8s_openapi::api::batch::v1::Job;
+use kube::api::ListParams;
+use tokio_util::task::TaskTracker;
+
+use self::api::Server;
+use self::description::{Description, RUN_LABEL, STORE_LABEL};
+use self::pod::RunningPod;
+pub use self::settings::SCHEME;
+use self::settings::Settings;
+use self::user::User;
+use super::capture::capture;
+use super::docker::DockerHost;
+use super::host::{
+    Capacity, Command, Container, ContainerSpec, Device, Host, Image, ImageContent, within,
+};
+use crate::environment::Environment;
+use crate::error::Problem;
+use crate::registry::{self, Platform};
+
+/// From Kubernetes 1.30 on, `exec` can end a command's input and still read its output.
+const OLDEST_MINOR: u32 = 30;
+const SHORTEST_LEASE: Duration = Duration::from_secs(10);
+
+/// Clones share their connection and their cleaning up.
+#[derive(Clone)]
+pub struct Cluster(Arc<Shared>);
+
+pub struct Shared {
+    settings: Settings,
+    server: Server,
+    registries: registry::Client,
+    deadline: Duration,
+    cleanups: TaskTracker,
+    /// Each pod that takes up room on a node holds a clone.
+    occupancy: Arc<()>,
+}
+
+impl Deref for Cluster {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Cluster {
+    pub fn new(address: &str, environment: &Environment, deadline: Duration) -> Result<Self> {
+        let settings = Settings::parse(address)?;
+        let insecure = settings.insecure_registries.clone();
+        Ok(Self(Arc::new(Shared {
+            server: Server::new(&settings, environment),
+            registries: registry::Client::new(environment).with_insecure(insecure),
+            settings,
+            deadline,
+            cleanups: TaskTracker::new(),
+            occupancy: Arc::default(),
+        })))
+    }
+
+    async fn minor_version(&self) -> Result<u32> {
+        let version = self.server.client().await?.apiserver_version().await;
+        let version = version.map_err(|error| self.server.explain(error))?;
+        Ok(version.minor.trim_end_matches('+').parse().unwrap_or(OLDEST_MINOR))
+    }
+
+    async fn answers(&self) -> bool {
+        within(self.deadline, self.name(), self.ping()).await.is_ok()
+    }
+
+    async fn run(
+        &self,
+        image: &Image,
+        spec: &ContainerSpec,
+        user: Option<User>,
+    ) -> Result<RunningPod> {
+        let lease = self.deadline.saturating_mul(2).max(SHORTEST_LEASE);
+        RunningPod::start(self, &Description { settings: &self.settings, image, spec, user, lease })
+            .await
+    }
+
+    /// Only a pod can say what a name means in its image.
+    async fn user(&self, name: &str, image: &Image, spec: &ContainerSpec) -> Result<User> {
+        if let Some(numbered) = User::find(name, "", "") {
+            return Ok(numbered);
+        }
+        let (tenant, on_wait, workdir) =
+            (spec.tenant.clone(), spec.on_wait.clone(), Some("/".into()));
+        let slight = ContainerSpec { tenant, on_wait, workdir, cpus: 0.1, ..Default::default() };
+        let pod = self.run(image, &slight, None).await?;
+        let read = async |path| {
+            let table = capture(&pod, Command::new(["cat", path])).await?.stdout;
+            anyhow::Ok(String::from_utf8_lossy(&table).into_owned())
+        };
+        let (users, groups) = tokio::try_join!(read("/etc/passwd"), read("/etc/group"))?;
+        let unknown = || Problem::failed(format!("`{}` has no user `{name}`", image.name));
+        Ok(User::find(name, &users, &groups).ok_or_else(unknown)?)
+    }
+}
+
+#[async_trait]
+impl Host for Cluster {
+    fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    /// What may be asked for at once. The cluster queues or grows to meet it.
+    async fn capacity(&self) -> Result<Capacity> {
+        let minor = self.minor_version().await?;
+        if minor < OLDEST_MINOR {
+            let message = format!(
+                "{} runs Kubernetes 1.{minor}, and vbake needs 1.{OLDEST_MINOR}",
+                self.name()
+            );
+            return Err(Problem::failed(message).into());
+        }
+        let Settings { cpus, memory, platforms, .. } = &self.settings;
+        let platforms = platforms.iter().map(Platform::to_string).collect();
+        Ok(Capacity { cpus: *cpus as f64, memory: *memory, platforms })
+    }
+
+    fn usual_cores(&self) -> Option<usize> {
+        Some(self.settings.job_cpus)
+    }
+
+    fn lacks(&self, spec: &ContainerSpec) -> Option<(&'static str, Problem)> {
+        let is_node = |device: &Device| matches!(device, Device::Node { .. });
+        let (attribute, what, hint) = if !spec.mounts.is_empty() {
+            ("mounts", "this machine's folders", "pass the files as `inputs` or `needs`")
+        } else if spec.devices.iter().any(is_node) {
+            ("devices", "a device by its path", "name its kind, such as `amd.com/gpu=0`")
+        } else if !matches!(spec.network.as_deref(), None | Some("default" | "bridge" | "host")) {
+            ("network", "that network", "leave `network` out; a NetworkPolicy can isolate the pods")
+        } else {
+            return None;
+        };
+        let message = format!("the cluster {} cannot give a job {what}", self.name());
+        Some((attribute, Problem::invalid(message).hint(format!("{hint}, or add a Docker host"))))
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.minor_version().await.map(drop)
+    }
+
+    /// Whatever keeps the registry from answering is reported if it comes to a pull.
+    async fn find_image(&self, reference: &str, platform: Option<&str>) -> Result<Option<Image>> {
+        Ok(images::resolve(self, reference, platform).await.ok())
+    }
+
+    /// The nodes pull for themselves, so this only asks the registry what the name means.
+    async fn pull_image(&self, reference: &str, platform: Option<&str>) -> Result<Image> {
+        images::resolve(self, reference, platform).await
+    }
+
+    fn copy_name(&self, content: &ImageContent) -> Result<String, Problem> {
+        images::copy_name(self, content).map(|reference| reference.to_string())
+    }
+
+    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<()> {
+        from.push_image(image, &images::copy_name(self, &image.content)?).await
+    }
+
+    async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {
+        let user = match &spec.user {
+            Some(name) => Some(self.user(name, image, spec).await?),
+            None => None,
+        };
+        Ok(Box::new(self.run(image, spec, user).await?))
+    }
+
+    async fn sweep(
+        &self,
+        store: &str,
+        is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
+    ) -> Result<usize> {
+        let ours = ListParams::default().labels(&format!("{STORE_LABEL}={store}"));
+        let listed = self.server.api::<Job>().await?.list(&ours).await;
+        let abandoned =
+            listed.map_err(|error| self.server.explain(error))?.into_iter().filter_map(|job| {
+                let run = job.metadata.labels.as_ref()?.get(RUN_LABEL)?;
+                job.metadata.name.filter(|_| !is_live(run))
+            });
+        Ok(abandoned.map(|name| self.cleanups.spawn(job::delete(self.clone(), name))).count())
+    }
+
+    async fn settle(&self) {
+        self.cleanups.close();
+        self.cleanups.wait().await;
+    }
+}

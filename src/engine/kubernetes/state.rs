@@ -1,0 +1,137 @@
+//! What a pod's status means for its job. The Job itself reads "running" through most of these.
+
+use k8s_openapi::api::core::v1::{ContainerState, Pod};
+
+use super::description::CONTAINER;
+use crate::error::Problem;
+
+/// Signs that a pull which failed may succeed when the kubelet tries again.
+const PASSING: [&str; 6] =
+    ["QPS exceeded", "timeout", "connection reset", "Too Many Requests", "Unavailable", "Gateway"];
+
+#[derive(Clone, Debug)]
+pub enum State {
+    /// The Job has no pod yet.
+    Unborn,
+    /// Something is in its way that may go, such as other pods.
+    Held(String),
+    /// The pod, by name, has a node.
+    Starting(String),
+    Running(String),
+    OutOfMemory,
+    /// With an unreachable fault if another pod may fare better.
+    Ended(Problem),
+}
+
+impl State {
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::OutOfMemory | Self::Ended(_))
+    }
+
+    pub fn lost(what: impl Into<String>) -> Self {
+        Self::Ended(Problem::unreachable(what))
+    }
+
+    pub fn of(pod: &Pod) -> Self {
+        let name = pod.metadata.name.clone().unwrap_or_default();
+        let status = pod.status.clone().unwrap_or_default();
+        let condition = |kind: &str, value: &str| {
+            let mut all = status.conditions.iter().flatten();
+            let found =
+                all.find(|condition| condition.type_ == kind && condition.status == value)?;
+            Some(said(&found.reason, &found.message))
+        };
+        if status.reason.as_deref() == Some("Evicted") {
+            return Self::lost(format!("its pod was evicted: {}", said(&None, &status.message)));
+        }
+        if let Some(why) = condition("DisruptionTarget", "True") {
+            return Self::lost(format!("its pod was evicted: {why}"));
+        }
+        if pod.metadata.deletion_timestamp.is_some() {
+            return Self::lost("its pod was deleted");
+        }
+        if status.reason.is_some() && status.phase.as_deref() == Some("Failed") {
+            return Self::lost(format!(
+                "its pod failed: {}",
+                said(&status.reason, &status.message)
+            ));
+        }
+        if let Some(why) = condition("PodScheduled", "False") {
+            return Self::Held(format!("its pod is unschedulable: {why}"));
+        }
+        let containers = [&status.init_container_statuses, &status.container_statuses];
+        let verdict = containers.into_iter().flatten().flatten().find_map(|container| {
+            Self::of_container(container.state.as_ref()?, container.name == CONTAINER, &name)
+        });
+        verdict.unwrap_or(Self::Starting(name))
+    }
+
+    fn of_container(state: &ContainerState, is_main: bool, pod: &str) -> Option<Self> {
+        let cannot_start = |why: String| {
+            let problem = Problem::failed(format!("its pod cannot start: {why}"));
+            Self::Ended(problem.hint("on Kubernetes, a job's image needs /bin/sh, sleep and tar"))
+        };
+        if let Some(end) = &state.terminated {
+            return match end.reason.as_deref() {
+                Some("OOMKilled") => Some(Self::OutOfMemory),
+                Some("StartError" | "ContainerCannotRun") => {
+                    Some(cannot_start(said(&None, &end.message)))
+                }
+                _ if is_main => Some(Self::lost(format!(
+                    "its pod stopped: {}",
+                    said(&end.reason, &end.message)
+                ))),
+                _ => (end.exit_code != 0).then(|| cannot_start(said(&end.reason, &end.message))),
+            };
+        }
+        let Some(waiting) = &state.waiting else {
+            return (is_main && state.running.is_some()).then(|| Self::Running(pod.into()));
+        };
+        let why = said(&None, &waiting.message);
+        let cannot_pull = format!("the cluster cannot pull its image: {why}");
+        match waiting.reason.as_deref()? {
+            "ImagePullBackOff" => Some(Self::Held(cannot_pull)),
+            "ErrImagePull" if PASSING.iter().any(|sign| why.contains(sign)) => {
+                Some(Self::Held(cannot_pull))
+            }
+            "ErrImagePull" | "InvalidImageName" => {
+                let hint = "if the registry needs a login, add `pull-secret=NAME` to the address";
+                Some(Self::Ended(Problem::failed(cannot_pull).hint(hint)))
+            }
+            "CreateContainerConfigError" | "CreateContainerError" => {
+                Some(Self::Ended(Problem::failed(format!("its pod cannot start: {why}"))))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn said(reason: &Option<String>, message: &Option<String>) -> String {
+    let message = message.as_deref().filter(|message| !message.trim().is_empty());
+    message.or(reason.as_deref()).unwrap_or("no reason was given").trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The kubelet of the test beds has cgroup v1 and no pressure, so it never reports these.
+    #[test]
+    fn pressure_and_a_killed_container_are_told_apart() {
+        let state =
+            |status| State::of(&serde_json::from_value(json!({ "status": status })).unwrap());
+        let killed = |reason| {
+            let state = json!({ "terminated": { "exitCode": 137, "reason": reason } });
+            json!([{ "name": "job", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state }])
+        };
+        assert!(matches!(
+            state(json!({ "containerStatuses": killed("OOMKilled") })),
+            State::OutOfMemory
+        ));
+        let evicted = json!({ "reason": "Evicted", "message": "low on disk", "containerStatuses": killed("Error") });
+        let State::Ended(problem) = state(evicted) else { panic!("it has ended") };
+        assert_eq!(problem.message, "its pod was evicted: low on disk");
+    }
+}
