@@ -1,1 +1,26 @@
 //! ELF files and the GPU code inside them: reading, checking and editing.
+//!
+//! Files are read by offset and never whole, so a library of gigabytes costs only its tables.
+
+mod binary;
+mod coverage;
+mod dynamic;
+mod edit;
+mod file;
+mod gfx;
+mod header;
+mod offload;
+mod region;
+mod rules;
+mod strip;
+mod symbols;
+#[cfg(test)]
+mod tests;
+
+pub use binary::{Binary, HostCode, has_library_name, has_native_name};
+pub use coverage::gfx_shortfall;
+pub use dynamic::Links;
+pub use edit::{Edits, edit};
+pub use gfx::{GENERIC_TARGETS, GfxTarget};
+pub use strip::strip;
+pub use symbols::{Import, Symbols, demangle, is_python_symbol};

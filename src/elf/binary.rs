@@ -1,0 +1,175 @@
+//! What a native file is, needs and holds: the summary that checks, tags and audits share.
+
+use std::fs::File;
+
+use anyhow::{Result, ensure};
+
+use super::dynamic::{DT_INIT_ARRAYSZ, DT_SONAME, Dynamic, Links};
+use super::file::Elf;
+use super::header::{self, EM_AMDGPU, ET_DYN, PT_GNU_PROPERTY, PT_INTERP};
+use super::offload::{self, GpuCode};
+use super::region::Region;
+use super::symbols::{self, Role, is_python_symbol};
+
+/// A well-formed ELF file or offload bundle.
+#[derive(Clone, Debug, Default)]
+pub struct Binary {
+    /// Present in a program or library for a CPU.
+    pub host: Option<HostCode>,
+    pub gpu: Vec<GpuCode>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HostCode {
+    /// As wheel tags spell it.
+    pub machine: &'static str,
+    pub is_library: bool,
+    pub links: Links,
+    /// Libraries and the symbol versions needed of them.
+    pub needed_versions: Vec<(String, String)>,
+    /// 2 to 4 if the file says that it needs more than the first x86-64 processors had.
+    pub x86_level: Option<u32>,
+    /// Whether it calls the CPython API, and so is tied to a Python ABI.
+    pub uses_python: bool,
+    /// The extension modules that it can initialise.
+    pub python_modules: Vec<String>,
+    /// Whether it offers, calls and runs nothing, like a library linked from an empty object.
+    pub is_hollow: bool,
+}
+
+impl Binary {
+    /// How many bytes [`Binary::begins`] needs.
+    pub const MAGIC_LEN: usize = offload::PLAIN_MAGIC.len();
+
+    /// Whether a file that begins with `head` is one that [`Binary::inspect`] describes.
+    pub fn begins(head: &[u8]) -> bool {
+        let compressed = head.strip_prefix(offload::COMPRESSED_MAGIC);
+        head.starts_with(header::MAGIC)
+            || head.starts_with(offload::PLAIN_MAGIC)
+            || matches!(compressed, Some([_, 0, ..]))
+    }
+
+    /// Describes `file`, unless it is of another kind. The error is the rule that it breaks.
+    pub fn inspect(file: &File) -> Result<Option<Self>> {
+        let region = Region::whole(file)?;
+        let head = region.head(Self::MAGIC_LEN as u64)?;
+        if !Self::begins(&head) {
+            return Ok(None);
+        }
+        if !head.starts_with(header::MAGIC) {
+            return Ok(Some(Self { host: None, gpu: offload::bundles(region)? }));
+        }
+        let elf = Elf::open(file)?;
+        if elf.header.machine == EM_AMDGPU {
+            return Ok(Some(Self { host: None, gpu: vec![offload::lone_code_object(region)?] }));
+        }
+        Ok(Some(Self { host: host_code(&elf)?, gpu: embedded_bundles(&elf)? }))
+    }
+
+    /// The host code alone, which spares unpacking the bundles of a large library.
+    pub fn inspect_host(file: &File) -> Result<Option<HostCode>> {
+        let is_elf = Region::whole(file)?.head(4)? == header::MAGIC;
+        if is_elf { host_code(&Elf::open(file)?) } else { Ok(None) }
+    }
+
+    /// Like [`Binary::inspect`], for a file whose `name` may promise a library or GPU code.
+    pub fn inspect_named(file: &File, name: &str) -> Result<Option<Self>> {
+        Self::require_as_named(file, name)?;
+        Self::inspect(file)
+    }
+
+    /// Refuses a file that has the name of native code and begins as something else.
+    pub fn require_as_named(file: &File, name: &str) -> Result<()> {
+        if has_native_name(name) {
+            let head = Region::whole(file)?.head(Self::MAGIC_LEN as u64)?;
+            ensure!(!head.is_empty(), "it is empty");
+            ensure!(Self::begins(&head), "it is not an ELF file");
+        }
+        Ok(())
+    }
+}
+
+/// Whether `path` ends like `.so` or `.so.1.2`.
+pub fn has_library_name(path: &str) -> bool {
+    let versioned = path.rsplit_once(".so.").map(|(_, version)| version);
+    let is_number = |version: &str| version.chars().all(|c| c.is_ascii_digit() || c == '.');
+    path.ends_with(".so") || versioned.is_some_and(is_number)
+}
+
+/// Whether `path` is named like a library or like GPU code.
+pub fn has_native_name(path: &str) -> bool {
+    has_library_name(path) || [".co", ".hsaco", ".hipfb"].iter().any(|end| path.ends_with(end))
+}
+
+fn embedded_bundles(elf: &Elf) -> Result<Vec<GpuCode>> {
+    let mut bundles = Vec::new();
+    let mut end = 0;
+    for section in &elf.sections {
+        if section.has_bytes() && elf.is_named(section, ".hip_fatbin\0") {
+            ensure!(section.offset >= end, "its .hip_fatbin sections overlap");
+            let region = elf.region.part(section.offset, section.size, ".hip_fatbin")?;
+            bundles.extend(offload::bundles(region)?);
+            end = section.offset + section.size;
+        }
+    }
+    Ok(bundles)
+}
+
+fn host_code(elf: &Elf) -> Result<Option<HostCode>> {
+    /// What linkers and start-up files define in any library.
+    const BOILERPLATE: [&str; 8] = [
+        "_init",
+        "_fini",
+        "_end",
+        "_edata",
+        "__bss_start",
+        "__bss_start__",
+        "__bss_end__",
+        "__end__",
+    ];
+    let Some(machine) = elf.header.host_machine().filter(|_| elf.is_loadable()) else {
+        return Ok(None);
+    };
+    let mut host = HostCode { machine, x86_level: x86_level(elf)?, ..HostCode::default() };
+    let Some(dynamic) = Dynamic::read(elf)? else { return Ok(Some(host)) };
+    // Older linkers do not flag a position-independent program, and libc has an interpreter.
+    let is_program = dynamic.is_program()
+        || (elf.segment(PT_INTERP).is_some() && dynamic.value(DT_SONAME).is_none());
+    host.is_library = elf.header.kind == ET_DYN && !is_program;
+    host.links = dynamic.links()?;
+    host.needed_versions = dynamic.needed_versions()?;
+    // The compiler's start-up file brings one constructor of its own.
+    let constructors = dynamic.value(DT_INIT_ARRAYSZ).unwrap_or(0) / elf.format().word_size();
+    host.is_hollow = host.is_library && constructors <= 1;
+    symbols::visit(elf, &dynamic, |symbol| {
+        host.is_hollow &= BOILERPLATE.contains(&&*symbol.name);
+        match symbol.role {
+            Role::Import => host.uses_python |= is_python_symbol(&symbol.name),
+            Role::Export => {
+                host.python_modules.extend(symbol.name.strip_prefix("PyInit_").map(str::to_owned));
+            }
+        }
+    })?;
+    Ok(Some(host))
+}
+
+fn x86_level(elf: &Elf) -> Result<Option<u32>> {
+    const GNU_PROPERTY_X86_ISA_1_NEEDED: u32 = 0xc000_8002;
+    const NOTE_HEADER: usize = 16;
+    let is_x86_64 = elf.header.host_machine() == Some("x86_64");
+    let Some(segment) = elf.segment(PT_GNU_PROPERTY).filter(|_| is_x86_64) else { return Ok(None) };
+    let note = elf.region.after(segment.offset).head(segment.file_size.min(4096))?;
+    let mut properties = note.get(NOTE_HEADER..).unwrap_or_default();
+    while !properties.is_empty() {
+        let mut fields = elf.format().decoder(properties);
+        let (kind, size, levels) = (fields.u32(), fields.u32() as usize, fields.u32());
+        if kind == GNU_PROPERTY_X86_ISA_1_NEEDED {
+            return Ok((levels & 0xf)
+                .checked_ilog2()
+                .map(|bit| bit + 1)
+                .filter(|&level| level > 1));
+        }
+        properties = properties.get(8 + size.next_multiple_of(8)..).unwrap_or_default();
+    }
+    Ok(None)
+}

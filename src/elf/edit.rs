@@ -1,0 +1,292 @@
+//! Changes what a file needs, what it is called and where it looks for libraries.
+//!
+//! No loaded byte moves. One segment is appended, with new program headers, dynamic section,
+//! version needs and strings; a later edit rewrites that segment.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, ensure};
+
+use super::dynamic::{
+    DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ, DT_STRTAB, DT_VERDEF, DT_VERNEED,
+    DT_VERNEEDNUM, DT_VERSYM, Dynamic, Links,
+};
+use super::file::Elf;
+use super::header::{
+    Format, PT_DYNAMIC, PT_INTERP, PT_LOAD, PT_PHDR, SHT_DYNAMIC, SHT_GNU_VERNEED, SHT_STRTAB,
+    Section, Segment,
+};
+use super::symbols;
+
+/// The most zeros that are written to keep a program's headers where old kernels look for them.
+const MOST_PADDING: u64 = 1 << 30;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Edits {
+    /// These go first, so that their symbols win.
+    pub add_needed: Vec<String>,
+    pub remove_needed: Vec<String>,
+    pub replace_needed: BTreeMap<String, String>,
+    pub soname: Option<String>,
+    /// Replaces both RUNPATH and RPATH. An empty list removes them.
+    pub runpath: Option<Vec<String>>,
+}
+
+impl Edits {
+    /// The links that a file has after these edits.
+    pub fn apply(&self, links: &Links) -> Links {
+        let kept = links.needed.iter().filter(|name| !self.remove_needed.contains(name));
+        let kept: Vec<_> = kept.map(|name| self.replace_needed.get(name).unwrap_or(name)).collect();
+        let added = self.add_needed.iter().filter(|name| !kept.contains(name));
+        let mut seen = HashSet::new();
+        let needed = added.chain(kept.iter().copied()).filter(|name| seen.insert(*name));
+        Links {
+            soname: self.soname.clone().or_else(|| links.soname.clone()),
+            needed: needed.cloned().collect(),
+            runpath: self.runpath.as_ref().unwrap_or(&links.runpath).clone(),
+            is_rpath: links.is_rpath && self.runpath.is_none(),
+        }
+    }
+}
+
+/// Edits `file` in place. If it is already as `edits` want it, no byte changes.
+pub fn edit(file: &File, edits: &Edits) -> Result<()> {
+    if *edits == Edits::default() {
+        return Ok(());
+    }
+    let elf = Elf::open(file)?;
+    let dynamic = Dynamic::read(&elf)?;
+    let is_linked = |dynamic: &Dynamic| !dynamic.is_program() || elf.segment(PT_INTERP).is_some();
+    let mut dynamic = dynamic.filter(is_linked).context("it is not dynamically linked")?;
+    let before = dynamic.links()?;
+    let after = edits.apply(&before);
+    if after == before {
+        return Ok(());
+    }
+    let mut names = after.needed.iter().chain(&after.soname).chain(&after.runpath);
+    ensure!(
+        names.all(|name| !name.is_empty() && !name.contains('\0')),
+        "a name cannot be empty or hold NUL"
+    );
+
+    relink_versions(file, &elf, &mut dynamic, edits)?;
+    set_links(&mut dynamic, &after);
+    append_segment(file, &elf, dynamic)?;
+
+    let written = Dynamic::read(&Elf::open(file)?)?.map(|dynamic| dynamic.links()).transpose()?;
+    ensure!(written == Some(after), "the edited file does not read back as it was written");
+    Ok(())
+}
+
+/// The dynamic linker aborts on a version that is needed of a library which is not.
+fn relink_versions(file: &File, elf: &Elf, dynamic: &mut Dynamic, edits: &Edits) -> Result<()> {
+    const UNVERSIONED: u16 = 1;
+    let mut dropped = HashSet::new();
+    for mut need in std::mem::take(&mut dynamic.version_needs) {
+        let library = dynamic.text(need.library)?;
+        if edits.remove_needed.contains(&library) {
+            dropped.extend(need.versions.iter().map(|version| version.index));
+            continue;
+        }
+        if let Some(replacement) = edits.replace_needed.get(&library) {
+            need.library = dynamic.strings.intern(replacement) as u32;
+        }
+        dynamic.version_needs.push(need);
+    }
+    if dropped.is_empty() {
+        return Ok(());
+    }
+    if let Some((offset, table)) = symbols::version_table(elf, dynamic)? {
+        let mut out = elf.format().encoder();
+        for index in table.chunks(2).map(|bytes| elf.format().decoder(bytes).u16()) {
+            out.u16(if dropped.contains(&(index & 0x7fff)) { UNVERSIONED } else { index });
+        }
+        file.write_all_at(&out.bytes, offset)?;
+    }
+    if dynamic.version_needs.is_empty() {
+        let has_own_versions = dynamic.value(DT_VERDEF).is_some();
+        dynamic.entries.retain(|&(tag, _)| match tag {
+            DT_VERNEED | DT_VERNEEDNUM => false,
+            DT_VERSYM => has_own_versions,
+            _ => true,
+        });
+    }
+    Ok(())
+}
+
+fn set_links(dynamic: &mut Dynamic, links: &Links) {
+    let runpath = (!links.runpath.is_empty()).then(|| links.runpath.join(":"));
+    let runpath_tag = if links.is_rpath { DT_RPATH } else { DT_RUNPATH };
+    let named = (links.needed.iter().map(|name| (DT_NEEDED, name)))
+        .chain(links.soname.iter().map(|name| (DT_SONAME, name)))
+        .chain(runpath.iter().map(|folders| (runpath_tag, folders)));
+    let named: Vec<_> = named.map(|(tag, name)| (tag, dynamic.strings.intern(name))).collect();
+    dynamic
+        .entries
+        .retain(|&(tag, _)| !matches!(tag, DT_NEEDED | DT_SONAME | DT_RPATH | DT_RUNPATH));
+    dynamic.entries.splice(0..0, named);
+}
+
+/// A table in the appended segment.
+#[derive(Clone, Copy)]
+struct Span {
+    offset: u64,
+    address: u64,
+    size: u64,
+}
+
+impl Span {
+    fn followed_by(self, size: u64) -> Self {
+        Self { offset: self.offset + self.size, address: self.address + self.size, size }
+    }
+
+    fn place(self, segment: &mut Segment) {
+        (segment.offset, segment.file_size, segment.memory_size) =
+            (self.offset, self.size, self.size);
+        (segment.address, segment.physical_address) = (self.address, self.address);
+    }
+}
+
+struct Layout {
+    entries: Span,
+    versions: Span,
+    strings: Span,
+}
+
+fn append_segment(file: &File, elf: &Elf, mut dynamic: Dynamic) -> Result<()> {
+    const READ_WRITE: u32 = 6;
+    let format = elf.format();
+    let mut segments = elf.segments.clone();
+    let last_load = segments.iter().rposition(|segment| segment.kind == PT_LOAD);
+    let mut index = last_load.context("it has no PT_LOAD segment")?;
+    if !is_appended(elf, &dynamic, &segments[index]) {
+        segments.insert(index + 1, new_load(elf, &segments[index])?);
+        index += 1;
+    }
+    let Segment { offset, address, .. } = segments[index];
+    let versions = encode_version_needs(format, &dynamic);
+    let headers = Span { offset, address, size: segments.len() as u64 * format.segment_size() };
+    let entries = headers.followed_by((dynamic.entries.len() as u64 + 1) * 2 * format.word_size());
+    let versions_span = entries.followed_by(versions.len() as u64);
+    let strings = versions_span.followed_by(dynamic.strings.bytes.len() as u64);
+    let layout = Layout { entries, versions: versions_span, strings };
+
+    let whole = Span { size: strings.offset + strings.size - offset, ..headers };
+    whole.place(&mut segments[index]);
+    segments[index].flags = READ_WRITE;
+    let mut out = format.encoder();
+    for segment in &mut segments {
+        match segment.kind {
+            PT_PHDR => headers.place(segment),
+            PT_DYNAMIC => entries.place(segment),
+            _ => {}
+        }
+        segment.encode(&mut out);
+    }
+    update_sections(file, elf, &dynamic, &layout)?;
+    point_at_tables(&mut dynamic, &layout);
+    for &(tag, value) in dynamic.entries.iter().chain(&[(0, 0)]) {
+        out.word(tag).word(value);
+    }
+    out.bytes.extend(versions);
+    out.bytes.extend(dynamic.strings.bytes);
+    file.set_len(offset)?;
+    file.write_all_at(&out.bytes, offset)?;
+
+    let mut header = elf.header.clone();
+    (header.segments_offset, header.segment_count) = (offset, segments.len() as u16);
+    Ok(file.write_all_at(&header.encode(), 0)?)
+}
+
+/// Whether `load` ends the file and holds just the tables that an earlier edit put there.
+fn is_appended(elf: &Elf, dynamic: &Dynamic, load: &Segment) -> bool {
+    let Some(entries) = elf.segment(PT_DYNAMIC) else { return false };
+    let headers_size = elf.segments.len() as u64 * elf.format().segment_size();
+    let versions_size = encode_version_needs(elf.format(), dynamic).len() as u64;
+    let strings = dynamic.value(DT_STRTAB).zip(dynamic.value(DT_STRSZ));
+    let holds_other = |section: &Section| {
+        section.has_bytes()
+            && section.offset >= load.offset
+            && !matches!(section.kind, SHT_DYNAMIC | SHT_STRTAB | SHT_GNU_VERNEED)
+    };
+    load.offset == elf.header.segments_offset
+        && load.file_end() == elf.region.len()
+        && entries.offset == load.offset + headers_size
+        && strings.is_some_and(|(address, size)| {
+            address >= entries.memory_end().saturating_add(versions_size)
+                && address.checked_add(size) == Some(load.memory_end())
+        })
+        && !elf.sections.iter().any(holds_other)
+}
+
+/// An empty segment on pages of its own, past the end of both the file and its memory.
+fn new_load(elf: &Elf, last: &Segment) -> Result<Segment> {
+    let is_x86 = matches!(elf.header.host_machine(), Some("x86_64" | "i686"));
+    let page = if is_x86 { 4 << 10 } else { 64 << 10 };
+    let room = elf.format().pick(u32::MAX.into(), u64::MAX) / 4 * 3;
+    ensure!(last.memory_end() < room, "it has no room for another segment");
+    let mut offset = elf.region.len().next_multiple_of(page);
+    let mut address = last.memory_end().next_multiple_of(page);
+    if elf.segment(PT_INTERP).is_some() {
+        // Linux before 5.18 takes a program's headers to be as far from its start in memory as
+        // they are in the file.
+        let base = elf.loads().next().map_or(0, |first| first.address.saturating_sub(first.offset));
+        let base = base - base % page;
+        offset = offset.max(address - base);
+        address = base + offset;
+        ensure!(offset - elf.region.len() <= MOST_PADDING, "it would need over 1 GiB of padding");
+    }
+    Ok(Segment { kind: PT_LOAD, offset, address, align: page, ..Segment::default() })
+}
+
+fn encode_version_needs(format: Format, dynamic: &Dynamic) -> Vec<u8> {
+    const RECORD: u32 = 16;
+    let mut out = format.encoder();
+    for (index, need) in dynamic.version_needs.iter().enumerate() {
+        let count = need.versions.len();
+        let is_last = index + 1 == dynamic.version_needs.len();
+        let to_next = if is_last { 0 } else { RECORD * (1 + count as u32) };
+        out.u16(1).u16(count as u16).u32(need.library).u32(RECORD).u32(to_next);
+        for (index, version) in need.versions.iter().enumerate() {
+            out.u32(version.hash).u16(version.flags).u16(version.index).u32(version.name);
+            out.u32(if index + 1 == count { 0 } else { RECORD });
+        }
+    }
+    out.bytes
+}
+
+fn point_at_tables(dynamic: &mut Dynamic, layout: &Layout) {
+    for (tag, value) in &mut dynamic.entries {
+        match *tag {
+            DT_STRTAB => *value = layout.strings.address,
+            DT_STRSZ => *value = layout.strings.size,
+            DT_VERNEED => *value = layout.versions.address,
+            DT_VERNEEDNUM => *value = dynamic.version_needs.len() as u64,
+            _ => {}
+        }
+    }
+}
+
+/// The dynamic linker ignores sections, but linkers and debuggers go by them.
+fn update_sections(file: &File, elf: &Elf, dynamic: &Dynamic, layout: &Layout) -> Result<()> {
+    let mut out = elf.format().encoder();
+    for mut section in elf.sections.iter().copied() {
+        let span = match section.kind {
+            SHT_DYNAMIC => Some(layout.entries),
+            SHT_STRTAB if Some(section.address) == dynamic.value(DT_STRTAB) => Some(layout.strings),
+            SHT_GNU_VERNEED => {
+                section.info = dynamic.version_needs.len() as u32;
+                Some(layout.versions)
+            }
+            _ => None,
+        };
+        if let Some(span) = span {
+            (section.offset, section.address, section.size) =
+                (span.offset, span.address, span.size);
+        }
+        section.encode(&mut out);
+    }
+    Ok(file.write_all_at(&out.bytes, elf.header.sections_offset)?)
+}

@@ -1,0 +1,225 @@
+//! AMD GPU code objects and the clang offload bundles, plain or compressed, that carry them.
+//!
+//! A target is read from the code object's own header. A bundle's label is only compared with it.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::gfx::{self, GfxTarget};
+use super::header::{self, EM_AMDGPU, Format, Header};
+use super::region::Region;
+
+pub const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+const TRIPLE: &str = "amdgcn-amd-amdhsa-";
+
+const MOST_ENTRIES: u64 = 1024;
+const LONGEST_LABEL: u64 = 1024;
+const LARGEST_UNPACKED: u64 = 16 << 30;
+
+/// One bundle, or one code object that is a file of its own.
+#[derive(Clone, Debug)]
+pub struct GpuCode {
+    pub is_bundle: bool,
+    pub objects: Vec<CodeObject>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CodeObject {
+    pub target: GfxTarget,
+    /// Its size before any compression.
+    pub size: u64,
+}
+
+impl GpuCode {
+    pub fn targets(&self) -> Vec<&GfxTarget> {
+        self.objects.iter().map(|object| &object.target).collect()
+    }
+}
+
+pub fn lone_code_object(region: Region) -> Result<GpuCode> {
+    let object = code_object(region, region.len())?;
+    Ok(GpuCode { is_bundle: false, objects: object.into_iter().collect() })
+}
+
+/// The bundles in `region`, which linkers pad with zeros.
+pub fn bundles(mut region: Region) -> Result<Vec<GpuCode>> {
+    let mut bundles = Vec::new();
+    while skip_padding(&mut region)? {
+        let magic = region.head(PLAIN_MAGIC.len() as u64)?;
+        let bundle = if magic == PLAIN_MAGIC {
+            plain_bundle(region)
+        } else if magic.starts_with(COMPRESSED_MAGIC) {
+            compressed_bundle(region)
+        } else {
+            Err(anyhow::anyhow!("it does not begin as a bundle does"))
+        };
+        let (objects, len) =
+            bundle.with_context(|| format!("offload bundle {}", bundles.len() + 1))?;
+        bundles.push(GpuCode { is_bundle: true, objects });
+        region = region.after(len);
+    }
+    Ok(bundles)
+}
+
+/// Moves to the next byte that is not zero, and says whether there is one.
+fn skip_padding(region: &mut Region) -> io::Result<bool> {
+    while region.len() > 0 {
+        let block = region.head(4096)?;
+        let zeros = block.iter().take_while(|&&byte| byte == 0).count();
+        *region = region.after(zeros as u64);
+        if zeros < block.len() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+struct Entry {
+    offset: u64,
+    size: u64,
+    label: String,
+}
+
+/// The entries that hold anything, in the order of their bytes, and the length of the index.
+fn read_index(reader: &mut impl Read) -> Result<(Vec<Entry>, u64)> {
+    let mut len = 0;
+    let mut take = |count: u64| {
+        let mut bytes = vec![0; count as usize];
+        len += count;
+        reader.read_exact(&mut bytes).map(|()| bytes).context("its index is cut short")
+    };
+    ensure!(take(PLAIN_MAGIC.len() as u64)? == PLAIN_MAGIC, "it does not begin as a bundle does");
+    let count = Format::LITTLE_64.decoder(&take(8)?).word();
+    ensure!(count <= MOST_ENTRIES, "it has more than {MOST_ENTRIES} entries");
+    let mut entries = Vec::new();
+    for _ in 0..count {
+        let record = take(24)?;
+        let mut fields = Format::LITTLE_64.decoder(&record);
+        let (offset, size, label_len) = (fields.word(), fields.word(), fields.word());
+        ensure!(label_len <= LONGEST_LABEL, "a label is longer than {LONGEST_LABEL} bytes");
+        let label = String::from_utf8_lossy(&take(label_len)?).into_owned();
+        entries.extend((size > 0).then_some(Entry { offset, size, label }));
+    }
+    entries.sort_by_key(|entry| entry.offset);
+    let mut end = len;
+    for entry in &entries {
+        ensure!(entry.offset >= end, "its entries overlap");
+        end = entry.offset.saturating_add(entry.size);
+    }
+    Ok((entries, len))
+}
+
+fn plain_bundle(region: Region) -> Result<(Vec<CodeObject>, u64)> {
+    let (entries, mut end) = read_index(&mut BufReader::with_capacity(1024, region))?;
+    let mut objects = Vec::new();
+    for entry in &entries {
+        objects.extend(read_entry(entry, region.part(entry.offset, entry.size, "an entry")?)?);
+        end = entry.offset + entry.size;
+    }
+    Ok((objects, end))
+}
+
+fn compressed_bundle(region: Region) -> Result<(Vec<CodeObject>, u64)> {
+    let head = region.head(32)?;
+    let mut fields = Format::LITTLE_64.decoder(&head[COMPRESSED_MAGIC.len()..]);
+    let (version, method) = (fields.u16(), fields.u16());
+    let (header_len, total_len, unpacked_len) = match version {
+        1 => (20, None, fields.number(4)),
+        2 => (24, Some(fields.number(4)), fields.number(4)),
+        3 => (32, Some(fields.number(8)), fields.number(8)),
+        _ => bail!("it is compressed in format {version}, which vbake does not know"),
+    };
+    ensure!(unpacked_len <= LARGEST_UNPACKED, "it unpacks to more than 16 GiB");
+    let bundle = region.part(0, total_len.unwrap_or(region.len()), "it")?;
+    let mut packed = BufReader::new(bundle.after(header_len));
+    let objects = unpack_entries(decompressor(method, &mut packed)?, unpacked_len)?;
+    let unread = packed.get_ref().len() + packed.buffer().len() as u64;
+    Ok((objects, total_len.unwrap_or(bundle.len() - unread)))
+}
+
+fn decompressor<'a>(method: u16, packed: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
+    Ok(match method {
+        0 => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+        1 => {
+            let mut decoder = zstd::Decoder::with_buffer(packed)?.single_frame();
+            // clang's long-distance matching can ask for more than the default window.
+            decoder.window_log_max(30)?;
+            Box::new(decoder)
+        }
+        _ => bail!("it is compressed by method {method}, which vbake does not know"),
+    })
+}
+
+/// Reads a bundle that can only be read forwards, to its end so that damage shows.
+fn unpack_entries(reader: impl Read, len: u64) -> Result<Vec<CodeObject>> {
+    let mut reader = reader.take(len + 1);
+    let (entries, _) = read_index(&mut reader)?;
+    let mut objects = Vec::new();
+    for entry in &entries {
+        ensure!(entry.offset.saturating_add(entry.size) <= len, "an entry runs past its end");
+        let gap = entry.offset - (len + 1 - reader.limit());
+        io::copy(&mut reader.by_ref().take(gap), &mut io::sink()).context("cannot unpack it")?;
+        objects.extend(read_entry(entry, reader.by_ref().take(entry.size))?);
+    }
+    io::copy(&mut reader, &mut io::sink()).context("cannot unpack it")?;
+    ensure!(reader.limit() == 1, "it does not unpack to the size that it states");
+    Ok(objects)
+}
+
+/// The runtime picks an entry by its label, so a false label hides good code or serves bad code.
+fn read_entry(entry: &Entry, bytes: impl Read) -> Result<Option<CodeObject>> {
+    let Some(mut object) = code_object(bytes, entry.size)? else { return Ok(None) };
+    let id = entry.label.split_once(TRIPLE).map(|(_, id)| id.trim_start_matches('-'));
+    let label = id.and_then(|id| id.parse::<GfxTarget>().ok());
+    let found = &mut object.target;
+    let Some(label) = label.filter(|l| l.processor == found.processor && l.can_run(found)) else {
+        bail!("the entry labelled `{}` holds code for {found}", id.unwrap_or(&entry.label));
+    };
+    found.sramecc = found.sramecc.or(label.sramecc);
+    found.xnack = found.xnack.or(label.xnack);
+    Ok(Some(object))
+}
+
+/// Describes `size` bytes, unless they are something else, such as host code or bitcode.
+fn code_object(mut bytes: impl Read, size: u64) -> Result<Option<CodeObject>> {
+    let mut head = Vec::new();
+    bytes.by_ref().take(64).read_to_end(&mut head).context("cannot read a code object")?;
+    if !head.starts_with(header::MAGIC) {
+        return Ok(None);
+    }
+    let header = Header::decode(&head)?;
+    if header.machine != EM_AMDGPU {
+        return Ok(None);
+    }
+    let table_len = u64::from(header.section_count) * u64::from(header.section_size);
+    ensure!(header.sections_offset.saturating_add(table_len) <= size, "a code object is cut short");
+    let processor = match gfx::processor_numbered(header.flags as u8) {
+        Some(processor) => processor,
+        None => processor_in_metadata(bytes)?,
+    };
+    let (xnack, sramecc) = features(&header);
+    Ok(Some(CodeObject { target: GfxTarget { processor, sramecc, xnack }, size }))
+}
+
+/// The xnack and sramecc settings.
+fn features(header: &Header) -> (Option<bool>, Option<bool>) {
+    let flags = header.flags;
+    // Before version 4 a code object could not say "off" apart from "not supported".
+    let is_before_version_4 = header.ident[8] < 2;
+    if is_before_version_4 {
+        return ((flags & 0x100 != 0).then_some(true), (flags & 0x200 != 0).then_some(true));
+    }
+    let setting = |bits: u32| (bits & 2 != 0).then_some(bits & 1 != 0);
+    (setting(flags >> 8), setting(flags >> 10))
+}
+
+/// A processor newer than our table is still named in the note at the start of its code object.
+fn processor_in_metadata(bytes: impl Read) -> Result<String> {
+    let mut start = Vec::new();
+    bytes.take(16 << 20).read_to_end(&mut start)?;
+    let pattern = regex::bytes::Regex::new(&format!("{TRIPLE}-(gfx[0-9a-z-]+)"))?;
+    let found = pattern.captures(&start).context("a code object names no processor")?;
+    Ok(String::from_utf8_lossy(&found[1]).into_owned())
+}
