@@ -1,5 +1,6 @@
 //! Arguments, wiring and exit codes. Each command has a file of its own.
 
+mod audit;
 mod bake;
 mod builder;
 mod cache;
@@ -52,6 +53,8 @@ enum Command {
     Logs(logs::Args),
     /// Open a shell in a job's container, with its inputs in place
     Shell(shell::Args),
+    /// Show and check a wheel or library: variants, gfx targets, needs, tag and RECORD
+    Audit(audit::Args),
     /// Inspect, join and retag images in registries
     Imagetools(imagetools::Args),
     /// Manage BuildKit builders
@@ -82,6 +85,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Bake(args) => bake::run(args, bake::Flavour::Bake, &environment),
         Command::Matrix(args) => bake::run(args, bake::Flavour::Matrix, &environment),
+        Command::Audit(args) => audit::run(args),
         Command::Why(args) => why::run(args, &environment),
         Command::Logs(args) => logs::run(&args, &environment),
         Command::Shell(args) => shell::run(args, &environment),

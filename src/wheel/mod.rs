@@ -1,1 +1,26 @@
 //! The wheel format: metadata, tags, the archive, the loader and audits.
+
+mod archive;
+mod assemble;
+mod audit;
+mod base;
+mod contents;
+mod links;
+mod loader;
+mod manifest;
+mod name;
+mod plugins;
+mod project;
+mod record;
+mod tag;
+
+pub use archive::{DEFAULT_LEVEL, Index, Packing};
+pub use assemble::{Assembly, Foundation, Recipe};
+pub use audit::{Audit, audit};
+pub use base::unpack_base;
+pub use contents::{Contents, Entry};
+pub use links::follow_link;
+pub use loader::{TEMPLATE as LOADER_TEMPLATE, variable_prefix};
+pub use manifest::{Manifest, Variant};
+pub use plugins::Plugin;
+pub use project::{ProjectFolder, read_project};

@@ -1,0 +1,102 @@
+//! `vbake audit`: what a wheel or library holds, and whether it is what it says.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::exit_code;
+use crate::error::Fault;
+use crate::wheel::{self, Audit};
+use crate::{ui, units};
+
+/// Beyond this, only `--format json` lists them all.
+const FAULTS_SHOWN: usize = 30;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Wheels, libraries, programs, code objects or offload bundles
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// How to write the result; with `json`, one object for each file
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    /// Short for `--format json`
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut is_sound = true;
+    for (position, file) in args.files.iter().enumerate() {
+        let audit = wheel::audit(file)?;
+        is_sound &= audit.faults.is_empty();
+        if args.json || args.format == Format::Json {
+            ui::print(serde_json::to_string_pretty(&audit)? + "\n")?;
+        } else {
+            // Names inside the file are a stranger's, and must not steer the terminal.
+            let text = describe(&audit).replace(|c: char| c.is_control() && c != '\n', "?");
+            ui::print(if position == 0 { text } else { format!("\n{text}") })?;
+        }
+    }
+    Ok(if is_sound { ExitCode::SUCCESS } else { exit_code(Fault::Failed) })
+}
+
+fn describe(audit: &Audit) -> String {
+    let mut text = format!("{} ({})\n", audit.file, units::size(audit.size));
+    for (label, value) in facts(audit).into_iter().filter(|(_, value)| !value.is_empty()) {
+        text += &format!("  {label:<9}{value}\n");
+    }
+    if !audit.variants.is_empty() {
+        let rows = audit.variants.iter().map(|variant| {
+            let abi =
+                variant.cxx11_abi.map_or("", |is_cxx11| if is_cxx11 { "cxx11" } else { "old" });
+            let torch = variant.torch.clone().unwrap_or_default();
+            let (size, compressed) =
+                (units::size(variant.size), units::size(variant.compressed_size));
+            vec![variant.name.clone(), torch, abi.into(), size, compressed, gfx_sizes(&variant.gfx)]
+        });
+        text += "\n";
+        text += &ui::table(&["VARIANT", "TORCH", "ABI", "SIZE", "COMPRESSED", "GFX"], rows);
+    }
+    text += "\n";
+    text.extend(audit.notes.iter().map(|note| format!("note: {note}\n")));
+    text.extend(audit.faults.iter().take(FAULTS_SHOWN).map(|fault| format!("fault: {fault}\n")));
+    text + &match audit.faults.len() {
+        0 => "no faults\n".into(),
+        1 => "1 fault\n".into(),
+        count => format!("{count} faults\n"),
+    }
+}
+
+fn facts(audit: &Audit) -> Vec<(&'static str, String)> {
+    let verdict = |is_true| if is_true { "true" } else { "false" };
+    let mut facts = Vec::new();
+    if let Some(tag) = &audit.tag {
+        let derived = tag.derived.as_ref().filter(|derived| **derived != tag.claimed);
+        let derived =
+            derived.map(|derived| format!("; vbake would derive {derived}")).unwrap_or_default();
+        facts.push(("tag", format!("{} is {}{derived}", tag.claimed, verdict(tag.is_true))));
+        facts.push(("RECORD", verdict(audit.record_is_true == Some(true)).into()));
+        facts.push(("binaries", audit.binaries.len().to_string()));
+    } else if let [binary] = &audit.binaries[..] {
+        facts.push(("machine", binary.machine.unwrap_or_default().into()));
+        facts.push(("soname", binary.soname.clone().unwrap_or_default()));
+        facts.push(("runpath", binary.runpath.join(":")));
+    }
+    facts.push(("needs", audit.needed.join(" ")));
+    facts.push(("gfx", gfx_sizes(&audit.gfx)));
+    facts
+}
+
+fn gfx_sizes(sizes: &BTreeMap<String, u64>) -> String {
+    let each = sizes.iter().map(|(target, &size)| format!("{target} ({})", units::size(size)));
+    each.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,86 @@
+//! A wheel's variants: those that `vbake.json` records, or else those that its paths suggest.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::members::Examined;
+use super::{VariantReport, add_gfx_sizes};
+use crate::elf::{GfxTarget, gfx_shortfall};
+use crate::wheel::manifest::{self, Manifest};
+
+/// `examined` is in the order of its paths.
+pub fn recorded(
+    manifest: &Manifest,
+    examined: &[Examined],
+    faults: &mut Vec<String>,
+) -> Vec<VariantReport> {
+    let mut reports = Vec::new();
+    for variant in &manifest.variants {
+        let (name, torch) = (variant.name.clone(), variant.torch.clone());
+        let mut report =
+            VariantReport { name, torch, cxx11_abi: variant.cxx11_abi, ..VariantReport::default() };
+        let mut binaries = Vec::new();
+        for file in &variant.files {
+            let found = examined
+                .binary_search_by_key(&&file.path, |one| &one.member.path)
+                .map(|at| &examined[at]);
+            let Some(one) = found.ok().filter(|one| one.sha256 == Some(file.sha256)) else {
+                faults.push(format!(
+                    "`{}` is not the file that {} records",
+                    file.path,
+                    manifest::FILE_NAME
+                ));
+                continue;
+            };
+            report.add(one);
+            let own = one.binary.as_ref().filter(|_| file.kind != manifest::Kind::Dependency);
+            binaries.extend(own.map(|binary| (file.path.as_str(), binary)));
+        }
+        // The code may all be in a library that another one loads, which was checked when it was built.
+        let is_elsewhere =
+            !report.gfx.is_empty() && binaries.iter().all(|(_, binary)| binary.gpu.is_empty());
+        let shortfall =
+            match variant.gfx.iter().map(|id| id.parse()).collect::<Result<Vec<GfxTarget>, _>>() {
+                Ok(wanted) => gfx_shortfall(&wanted, &binaries).filter(|_| !is_elsewhere),
+                Err(problem) => Some(problem.message),
+            };
+        faults.extend(
+            shortfall.map(|shortfall| format!("the variant {}: {shortfall}", variant.name)),
+        );
+        reports.push(report);
+    }
+    reports
+}
+
+/// Other projects keep variants in folders such as `torch26` and `gfx942`, or as `_ext_2_6_0.so`.
+pub fn guessed(examined: &[Examined]) -> Vec<VariantReport> {
+    static VARIANT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r"/(torch[_-]?[0-9][^/]*|gfx[0-9][^/]*)/|_([0-9]+_[0-9]+_[0-9]+)(?:\.[^/]*)?\.so$",
+        )
+        .expect("the pattern is valid")
+    });
+    let mut reports = BTreeMap::<&str, VariantReport>::new();
+    for one in examined.iter().filter(|one| one.binary.is_some()) {
+        let found =
+            VARIANT.captures(&one.member.path).and_then(|found| found.get(1).or(found.get(2)));
+        if let Some(name) = found.map(|name| name.as_str()) {
+            reports
+                .entry(name)
+                .or_insert_with(|| VariantReport { name: name.into(), ..VariantReport::default() })
+                .add(one);
+        }
+    }
+    reports.into_values().collect()
+}
+
+impl VariantReport {
+    fn add(&mut self, one: &Examined) {
+        self.files.push(one.member.path.clone());
+        self.size = self.size.saturating_add(one.member.size);
+        self.compressed_size = self.compressed_size.saturating_add(one.member.packed_size);
+        one.binary.iter().for_each(|binary| add_gfx_sizes(&mut self.gfx, binary));
+    }
+}

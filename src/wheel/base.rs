@@ -1,0 +1,117 @@
+//! Unpacks a wheel that another tool built, so that variants can be added to it.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
+
+use super::archive::{Archive, Member};
+use super::assemble::Foundation;
+use super::contents::{Contents, Entry};
+use super::manifest::{self, Manifest};
+use super::name::{Release, WheelName, normal_version};
+use super::record::{self, UNLISTED};
+use crate::context::FileNode;
+use crate::digest::Hashing;
+use crate::error::Problem;
+
+/// Unpacks the wheel at `path`, which is called `name`, into the empty folder `scratch`.
+pub fn unpack_base(
+    path: &Path,
+    name: &str,
+    version: Option<&str>,
+    scratch: &Path,
+) -> Result<Foundation> {
+    let wheel_name: WheelName = name.parse()?;
+    let version = version.map(normal_version).transpose()?;
+    let file = fs_err::File::open(path)?.into_file();
+    let unpacked =
+        Archive::open(file).and_then(|archive| unpack(&archive, wheel_name, version, scratch));
+    unpacked.map_err(|cause| {
+        Problem::failed(format!("cannot use `{name}` as a base: {cause:#}"))
+            .hint("`vbake audit` lists all that is wrong with a wheel")
+            .into()
+    })
+}
+
+fn unpack(
+    archive: &Archive,
+    name: WheelName,
+    version: Option<String>,
+    scratch: &Path,
+) -> Result<Foundation> {
+    let old_info = archive.dist_info()?;
+    let info_path = |file: &str| format!("{old_info}/{file}");
+    let release = Release { version: version.unwrap_or(name.release.version), ..name.release };
+    let rows = record::read(archive.text(&info_path("RECORD"))?.as_bytes())?;
+    let mut metadata = archive.text(&info_path("METADATA"))?;
+    if record::headers(&metadata, "Version").all(|old| old != release.version) {
+        metadata = with_version(&metadata, &release.version);
+    }
+    let manifest = match archive.member(&info_path(manifest::FILE_NAME)) {
+        Some(member) => Manifest::parse(&archive.text(&member.path)?)?,
+        None => Manifest::new(),
+    };
+
+    let origin: Arc<str> = "the base wheel".into();
+    let extract = |(number, member): (usize, &Member)| {
+        let path = scratch.join(number.to_string());
+        let file = extract(archive, member, &path)
+            .with_context(|| format!("cannot unpack `{}`", member.path))?;
+        Ok(Entry::on_disk(path, file, &origin))
+    };
+    let entries: Vec<Entry> =
+        archive.members.par_iter().enumerate().map(extract).collect::<Result<_>>()?;
+
+    let mut contents = Contents::default();
+    let old_stem = old_info.trim_end_matches(".dist-info");
+    for (Member { path, .. }, entry) in archive.members.iter().zip(entries) {
+        let in_info = path.strip_prefix(old_info).and_then(|rest| rest.strip_prefix('/'));
+        if in_info.is_some_and(|file| UNLISTED.contains(&file)) {
+            continue;
+        }
+        let row = rows.get(path).with_context(|| format!("its RECORD does not list `{path}`"))?;
+        let is_true =
+            row.algorithm() != Some("sha256") || row.matches(&entry.file.sha256.0, entry.file.size);
+        ensure!(is_true, "`{path}` does not match its RECORD");
+        if !matches!(in_info, Some("METADATA" | "WHEEL" | manifest::FILE_NAME)) {
+            contents.add(renamed(path, old_stem, &release), entry)?;
+        }
+    }
+    let is_missing = |path: &&String| {
+        !path.ends_with('/') && contents.get(&renamed(path, old_stem, &release)).is_none()
+    };
+    if let Some(path) = rows.keys().filter(|path| !path.starts_with(old_info)).find(is_missing) {
+        anyhow::bail!("its RECORD lists `{path}`, which it does not hold");
+    }
+    Ok(Foundation { release, build: name.build, tag: Some(name.tag), metadata, contents, manifest })
+}
+
+fn extract(archive: &Archive, member: &Member, path: &Path) -> Result<FileNode> {
+    let mut out = BufWriter::with_capacity(1 << 18, Hashing::new(fs_err::File::create(path)?));
+    io::copy(&mut archive.reader(member)?, &mut out)?;
+    out.flush()?;
+    let (_, sha256, size) = out.into_parts().0.finish();
+    Ok(FileNode { sha256, size, executable: member.executable })
+}
+
+/// The `.dist-info` and `.data` folders are named after the release.
+fn renamed(path: &str, old_stem: &str, release: &Release) -> String {
+    match path.strip_prefix(old_stem) {
+        Some(rest) if rest.starts_with(".dist-info/") || rest.starts_with(".data/") => {
+            format!("{}-{}{rest}", release.project, release.version)
+        }
+        _ => path.to_owned(),
+    }
+}
+
+fn with_version(metadata: &str, version: &str) -> String {
+    let mut lines: Vec<_> = metadata.split_inclusive('\n').collect();
+    let replacement = format!("Version: {version}\n");
+    if let Some(line) = lines.iter_mut().find(|line| line.starts_with("Version:")) {
+        *line = &replacement;
+    }
+    lines.concat()
+}

@@ -1,0 +1,139 @@
+//! A wheel's entries, collected and checked for collisions before any is written.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::context::{FileNode, Node, Tree};
+use crate::digest::Digest;
+use crate::elf::{Binary, HostCode};
+use crate::error::Problem;
+
+/// The longest name that Linux gives a file. The zip format allows more.
+const LONGEST_PATH: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub file: FileNode,
+    pub source: Source,
+    /// Where it came from, to follow "from" in a message.
+    pub origin: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    File(PathBuf),
+    Bytes(Arc<[u8]>),
+}
+
+impl Entry {
+    pub fn on_disk(path: PathBuf, file: FileNode, origin: &Arc<str>) -> Self {
+        Self { file, source: Source::File(path), origin: origin.clone() }
+    }
+
+    pub fn generated(bytes: impl Into<Vec<u8>>, origin: &str) -> Self {
+        let bytes: Vec<u8> = bytes.into();
+        let file =
+            FileNode { sha256: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
+        Self { file, source: Source::Bytes(bytes.into()), origin: origin.into() }
+    }
+
+    /// The host code that it holds, if any. With `is_built`, its `name` must not promise in vain.
+    pub fn inspect(&self, name: &str, is_built: bool) -> Result<Option<HostCode>> {
+        let Source::File(path) = &self.source else { return Ok(None) };
+        let file: File = fs_err::File::open(path)?.into_file();
+        let binary = if is_built { Binary::require_as_named(&file, name) } else { Ok(()) }
+            .and_then(|()| Binary::inspect_host(&file));
+        binary.map_err(|rule| {
+            let origin = &self.origin;
+            Problem::failed(format!("`{name}` from {origin} is malformed: {rule:#}")).into()
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Contents(BTreeMap<String, Entry>);
+
+impl Contents {
+    pub fn add(&mut self, path: String, entry: Entry) -> Result<(), Problem> {
+        if !is_safe_path(&path) {
+            let origin = &entry.origin;
+            return Err(Problem::failed(format!(
+                "{path:?} from {origin} cannot be a path in a wheel"
+            ))
+            .hint("installers need relative paths without backslashes or control characters"));
+        }
+        if let Some((clash, other)) = self.clash(&path) {
+            let (first, second) = (&other.origin, &entry.origin);
+            return Err(Problem::failed(format!(
+                "two entries would be `{clash}` in the wheel: one from {first}, and one from {second}"
+            ))
+            .hint("remove or rename one of them"));
+        }
+        self.0.insert(path, entry);
+        Ok(())
+    }
+
+    /// Adds all of `other` below `folder`, which is `.` for the top.
+    pub fn graft(&mut self, folder: &str, other: Self) -> Result<(), Problem> {
+        other.0.into_iter().try_for_each(|(path, entry)| self.add(join(folder, &path), entry))
+    }
+
+    /// The entry that is `path`, is a file above it or lies below it, and the name that they share.
+    fn clash<'a>(&self, path: &'a str) -> Option<(&'a str, &Entry)> {
+        let above = path.match_indices('/').map(|(end, _)| &path[..end]);
+        let mut files = above.chain([path]).filter_map(|name| Some((name, self.0.get(name)?)));
+        files.next().or_else(|| {
+            let folder = format!("{path}/");
+            let (next, entry) = self.0.range::<String, _>(&folder..).next()?;
+            next.starts_with(&folder).then_some((path, entry))
+        })
+    }
+
+    pub fn get(&self, path: &str) -> Option<&Entry> {
+        self.0.get(path)
+    }
+
+    pub fn remove(&mut self, path: &str) -> Option<Entry> {
+        self.0.remove(path)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Entry)> {
+        self.0.iter().map(|(path, entry)| (path.as_str(), entry))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn tree(&self) -> Result<Tree, Problem> {
+        let nodes = self.0.iter().map(|(path, entry)| (path.clone(), Node::File(entry.file)));
+        Tree::try_from(nodes.collect::<BTreeMap<_, _>>())
+    }
+}
+
+/// Whether every installer would put `path` inside the folder that it installs to.
+pub fn is_safe_path(path: &str) -> bool {
+    path.len() <= LONGEST_PATH
+        && !path.contains(|c: char| c == '\\' || c.is_control())
+        && !path.split('/').any(|part| matches!(part, "" | "." | ".."))
+}
+
+pub fn join(folder: &str, path: &str) -> String {
+    if matches!(folder, "" | ".") { path.to_owned() } else { format!("{folder}/{path}") }
+}
+
+/// The folder, which is empty at the top, and the name.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// The path before the first dot of its name, and the rest.
+pub fn split_extensions(path: &str) -> (&str, &str) {
+    let name = split(path).1;
+    let dot = name.find('.').filter(|&dot| dot > 0).unwrap_or(name.len());
+    path.split_at(path.len() - name.len() + dot)
+}

@@ -1,0 +1,384 @@
+"""Finds and loads the native files that were built for the running torch and GPU.
+
+vbake generated this module. It needs only the standard library, and torch where a variant does.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import re
+import sys
+import threading
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+__all__ = ["File", "Variant", "import_module", "load", "path", "variants"]
+
+
+class File(NamedTuple):
+    """One file of a variant."""
+
+    name: str
+    path: str  # From the folder that the wheel is installed in.
+    is_library: bool
+    python: str | None  # The Python ABI that it needs, such as "cp311".
+
+
+class Variant(NamedTuple):
+    """One build, and what it is for."""
+
+    name: str
+    folder: str
+    torch: str | None
+    cxx11_abi: bool | None
+    gfx: tuple[str, ...]
+    labels: dict[str, str]
+    files: tuple[File, ...]
+
+
+# What this wheel holds.
+_PROJECT: str = ""
+_VARIANT_VARIABLE: str = ""
+_GFX_VARIABLE: str = ""
+_SELECT: str = ""
+_DEPTH: int = 0
+_VARIANTS: tuple[Variant, ...] = ()
+_GENERIC_TARGETS: dict[str, tuple[str, ...]] = {}
+# The rest is the same in every wheel.
+
+_ROOT = Path(os.path.abspath(__file__)).parents[_DEPTH]
+_KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+_lock = threading.RLock()
+_loaded: set[str] = set()
+_modules: dict[str, ModuleType] = {}
+
+
+def variants() -> list[Variant]:
+    """Lists what the wheel holds."""
+    return list(_VARIANTS)
+
+
+def path(name: str, gfx: str | None = None) -> Path:
+    """Returns the right variant of the file `name`, for the GPU `gfx` or else the one in use."""
+    return _ROOT / _choose(name, _files_named(name), _Running(gfx)).file.path
+
+
+def load(name: str | None = None) -> None:
+    """Loads the library `name`, or every library built for the running torch, once."""
+    running = _Running(None)
+    for each in _libraries_for(running) if name is None else [name]:
+        choice = _choose(each, _files_named(each), running)
+        with _lock:
+            if choice.file.path not in _loaded:
+                _load_library(choice, running)
+                _loaded.add(choice.file.path)
+
+
+def import_module(name: str) -> ModuleType:
+    """Imports the right variant of the extension module `name`, under that name."""
+    running = _Running(None)
+    choice = _choose(name, _modules_named(name), running)
+    with _lock:
+        if choice.file.path not in _modules:
+            _modules[choice.file.path] = _import_extension(choice, running)
+        return _modules[choice.file.path]
+
+
+class _Choice(NamedTuple):
+    variant: Variant
+    file: File
+
+
+class _Target(NamedTuple):
+    """A gfx target id, such as gfx90a:sramecc+:xnack-."""
+
+    processor: str
+    features: dict[str, str]
+
+    @staticmethod
+    def parse(text: str) -> _Target:
+        processor, *features = text.strip().split(":")
+        return _Target(processor, {feature[:-1]: feature[-1:] for feature in features})
+
+    def fit(self, code: _Target) -> int:
+        """How closely `code` was built for this device, or 0 if it cannot run there."""
+        features = {"xnack": "+" if os.environ.get("HSA_XNACK") == "1" else "-", **self.features}
+        if any(features.get(name, setting) != setting for name, setting in code.features.items()):
+            return 0
+        if self.processor == code.processor:
+            return 10 + len(code.features)
+        is_in_family = self.processor.startswith(_GENERIC_TARGETS.get(code.processor, ()))
+        return 1 + len(code.features) if is_in_family else 0
+
+
+class _Running:
+    """This process. Each fact is sought only when a choice depends on it."""
+
+    def __init__(self, gfx: str | None) -> None:
+        self._given_gfx = gfx
+        self.torch_error: Exception | None = None
+
+    @cached_property
+    def torch(self) -> Any:  # noqa: ANN401
+        try:
+            return importlib.import_module("torch")
+        except (ImportError, OSError) as error:
+            self.torch_error = error
+            return None
+
+    @property
+    def version(self) -> str:
+        return str(self.torch.__version__)
+
+    @property
+    def cxx11_abi(self) -> bool | None:
+        if hasattr(self.torch, "compiled_with_cxx11_abi"):
+            return bool(self.torch.compiled_with_cxx11_abi())
+        abi = getattr(getattr(self.torch, "_C", None), "_GLIBCXX_USE_CXX11_ABI", None)
+        return None if abi is None else bool(abi)
+
+    @property
+    def python(self) -> str:
+        return f"cp{sys.version_info[0]}{sys.version_info[1]}{sys.abiflags.replace('d', '')}"
+
+    @cached_property
+    def gfx(self) -> str | None:
+        given = self._given_gfx or os.environ.get(_GFX_VARIABLE)
+        return given or self._gfx_from_torch() or _gfx_from_driver()
+
+    def _gfx_from_torch(self) -> str | None:
+        try:
+            cuda = self.torch.cuda
+            name = str(cuda.get_device_properties(cuda.current_device()).gcnArchName)
+        except Exception:  # Each build of torch has its own way to say that there is no GPU.
+            return None
+        return name if name.startswith("gfx") else None
+
+    def describe(self, choices: list[_Choice]) -> str:
+        facts = [f"Python {self.python}"]
+        if any(choice.variant.torch for choice in choices):
+            has_torch = self.torch is not None
+            facts.append(_torch_text(self.version, self.cxx11_abi) if has_torch else "no torch")
+        if any(choice.variant.gfx for choice in choices):
+            facts.append(self.gfx or "no known GPU")
+        return ", ".join(facts)
+
+
+def _gfx_from_driver() -> str | None:
+    """The target of the machine's AMD GPUs, if they are all alike."""
+    override = re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", os.environ.get("HSA_OVERRIDE_GFX_VERSION", ""))
+    if override:
+        return "gfx{}{:x}{:x}".format(*map(int, override.groups()))
+    numbers = set()
+    for properties in _KFD_NODES.glob("*/properties"):
+        try:
+            found = re.search(r"^gfx_target_version ([1-9]\d*)", properties.read_text(), re.M)
+        except OSError:  # A container may not read the nodes of GPUs that it was not given.
+            continue
+        if found:
+            numbers.add(int(found[1]))
+    if len(numbers) != 1:
+        return None
+    number = numbers.pop()
+    return f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}"
+
+
+def _all_files() -> list[_Choice]:
+    return [_Choice(variant, file) for variant in _VARIANTS for file in variant.files]
+
+
+def _full_name(choice: _Choice) -> str:
+    return f"{choice.variant.folder}/{choice.file.name}"
+
+
+def _module_name(choice: _Choice) -> str:
+    return choice.file.name.rpartition("/")[2].partition(".")[0]
+
+
+def _files_named(name: str) -> list[_Choice]:
+    return [each for each in _all_files() if name in (each.file.name, _full_name(each))]
+
+
+def _modules_named(name: str) -> list[_Choice]:
+    def names(choice: _Choice) -> tuple[str, str]:
+        return _module_name(choice), f"{choice.variant.folder}/{_module_name(choice)}"
+
+    return [each for each in _all_files() if each.file.is_library and name in names(each)]
+
+
+def _libraries_for(running: _Running) -> list[str]:
+    """The full names of the libraries that each folder has for the best torch version."""
+    libraries = [each for each in _all_files() if each.file.is_library]
+    libraries = [each for each in libraries if each.variant.torch] or libraries
+    if not libraries:
+        raise ImportError(f"{_PROJECT} holds no library to load")
+    names: list[str] = []
+    for folder in sorted({each.variant.folder for each in libraries}):
+        choices = [each for each in libraries if each.variant.folder == folder]
+        usable = _named_by_variable(choices) or [
+            each for each in choices if not _software_refusal(each, running)
+        ]
+        if not usable:
+            raise _no_fit(folder, choices, running)
+        newest = max(_release(each.variant.torch or "")[:2] for each in usable)
+        usable = [each for each in usable if _release(each.variant.torch or "")[:2] == newest]
+        names += map(_full_name, usable)
+    return list(dict.fromkeys(names))
+
+
+def _choose(name: str, choices: list[_Choice], running: _Running) -> _Choice:
+    if not choices:
+        known = ", ".join(sorted({each.file.name for each in _all_files()}))
+        raise ImportError(f"{_PROJECT} holds nothing named {name!r}; it holds {known}")
+    folders = sorted({each.variant.folder for each in choices})
+    if len(folders) > 1:
+        spelt = " or ".join(repr(f"{folder}/{name}") for folder in folders)
+        raise ImportError(f"{_PROJECT} holds {name!r} in several folders; ask for {spelt}")
+    named = _named_by_variable(choices)
+    if len(named) == 1:
+        return named[0]
+    choices = named or choices
+    usable = [each for each in choices if not _software_refusal(each, running)]
+    fitting = [each for each in usable if not _gpu_refusal(each, running)]
+    if len(usable) == 1 and not fitting and running.gfx is None:
+        return usable[0]  # There is no choice to get wrong, and a library may load with no GPU.
+    if not fitting:
+        raise _no_fit(name, choices, running)
+    best = max(_rank(each, running) for each in fitting)
+    winners = [each for each in fitting if _rank(each, running) == best]
+    if len(winners) > 1:
+        rivals = ", ".join(each.variant.name for each in winners)
+        raise ImportError(
+            f"{_PROJECT} has several variants of {name} that fit equally well: {rivals}.\n"
+            f"Set {_VARIANT_VARIABLE} to one of them."
+        )
+    return winners[0]
+
+
+def _named_by_variable(choices: list[_Choice]) -> list[_Choice]:
+    names = {name.strip() for name in os.environ.get(_VARIANT_VARIABLE, "").split(",")} - {""}
+    known = [variant.name for variant in _VARIANTS]
+    unknown = sorted(names.difference(known))
+    if unknown:
+        raise ImportError(
+            f"{_VARIANT_VARIABLE} names {unknown[0]!r}, but the variants of {_PROJECT} are "
+            + ", ".join(known)
+        )
+    return [each for each in choices if each.variant.name in names]
+
+
+def _release(version: str) -> tuple[int, ...]:
+    """The three numbers of a version such as 2.10.0.dev20260101+rocm7.1."""
+    found = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
+    return tuple(int(number or 0) for number in found.groups()) if found else (0, 0, 0)
+
+
+def _software_refusal(choice: _Choice, running: _Running) -> str | None:
+    variant, python = choice.variant, choice.file.python
+    if python not in (None, "abi3", running.python):
+        return f"it is for Python {python}"
+    if variant.torch is None:
+        return None
+    if running.torch is None:
+        return f"torch cannot be imported ({running.torch_error})"
+    built, now = _release(variant.torch), _release(running.version)
+    if _SELECT == "floor" and built > now:
+        return "it is for a newer torch"
+    if _SELECT == "exact" and built[:2] != now[:2]:
+        return f"it needs torch {built[0]}.{built[1]}"
+    if {variant.cxx11_abi, running.cxx11_abi} == {True, False}:
+        return "it has the other C++ ABI"
+    return None
+
+
+def _gpu_fit(variant: Variant, running: _Running) -> int:
+    if not variant.gfx or running.gfx is None:
+        return 0
+    device = _Target.parse(running.gfx)
+    return max(device.fit(_Target.parse(code)) for code in variant.gfx)
+
+
+def _gpu_refusal(choice: _Choice, running: _Running) -> str | None:
+    if not choice.variant.gfx or _gpu_fit(choice.variant, running):
+        return None
+    if running.gfx is None:
+        return f"no one kind of AMD GPU was found (set {_GFX_VARIABLE} to name one)"
+    return f"it has no code for {running.gfx}"
+
+
+def _rank(choice: _Choice, running: _Running) -> tuple[int, ...]:
+    """Orders the variants that fit: by torch first, and then by GPU."""
+    built = choice.variant.torch
+    by_torch: tuple[int, ...] = (0,) * 6
+    if built is not None:
+        (major, minor, patch), now = _release(built), running.version
+        is_same_flavour = built.partition("+")[2] == now.partition("+")[2]
+        is_not_above = (major, minor, patch) <= _release(now)
+        nearness = patch if is_not_above else -patch
+        by_torch = (built == now, major, minor, is_same_flavour, is_not_above, nearness)
+    return (*by_torch, _gpu_fit(choice.variant, running), choice.file.python == running.python)
+
+
+def _torch_text(version: str, cxx11_abi: bool | None) -> str:
+    abi = {True: " with the C++11 ABI", False: " with the old C++ ABI", None: ""}[cxx11_abi]
+    return f"torch {version}{abi}"
+
+
+def _purpose(variant: Variant) -> str:
+    torch = [_torch_text(variant.torch, variant.cxx11_abi)] if variant.torch else []
+    return ", ".join([*torch, *variant.gfx]) or "any torch and GPU"
+
+
+def _no_fit(name: str, choices: list[_Choice], running: _Running) -> ImportError:
+    lines = [f"{_PROJECT} has no variant of {name} for {running.describe(choices)}:"]
+    for each in choices:
+        reason = _software_refusal(each, running) or _gpu_refusal(each, running)
+        lines.append(f"  {each.variant.name} ({_purpose(each.variant)}): {reason}")
+    lines.append(f"Set {_VARIANT_VARIABLE} to a variant's name to try it regardless.")
+    return ImportError("\n".join(dict.fromkeys(lines)))
+
+
+def _load_failure(choice: _Choice, running: _Running, error: BaseException) -> ImportError:
+    # From 2.9, torch reports only the path, and keeps the dynamic linker's words as the cause.
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return ImportError(
+        f"{_PROJECT} cannot load {choice.file.name}: {error}\n"
+        f"  variant {choice.variant.name} was built for {_purpose(choice.variant)}\n"
+        f"  this process has {running.describe([choice])}\n"
+        f"Set {_VARIANT_VARIABLE} to try another variant, or build one with this torch.",
+        path=str(_ROOT / choice.file.path),
+    )
+
+
+def _load_library(choice: _Choice, running: _Running) -> None:
+    location = str(_ROOT / choice.file.path)
+    try:
+        if running.torch is None:
+            importlib.import_module("ctypes").CDLL(location)
+        else:
+            running.torch.ops.load_library(location)
+    except OSError as error:
+        raise _load_failure(choice, running, error) from error
+
+
+def _import_extension(choice: _Choice, running: _Running) -> ModuleType:
+    if choice.variant.torch is not None:
+        _ = running.torch  # The extension finds torch's libraries only once they are loaded.
+    package = [part for part in choice.variant.folder.split("/") if part != "."]
+    name, location = ".".join([*package, _module_name(choice)]), str(_ROOT / choice.file.path)
+    loader = importlib.machinery.ExtensionFileLoader(name, location)
+    spec = importlib.machinery.ModuleSpec(name, loader, origin=location)
+    spec.has_location = True
+    try:
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        loader.exec_module(module)
+    except ImportError as error:
+        sys.modules.pop(name, None)
+        raise _load_failure(choice, running, error) from error
+    return module

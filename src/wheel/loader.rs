@@ -1,0 +1,76 @@
+//! Generates the loader: `loader.py` with one wheel's settings in place of its own.
+
+use super::manifest::{File, Kind, Variant};
+use crate::elf::GENERIC_TARGETS;
+
+pub const TEMPLATE: &str = include_str!("loader.py");
+const BEGIN: &str = "# What this wheel holds.\n";
+const END: &str = "# The rest is the same in every wheel.\n";
+
+/// How the names of a project's variables begin. `project` is in its normal form.
+pub fn variable_prefix(project: &str) -> String {
+    format!("{}_PLUGIN", project.to_ascii_uppercase())
+}
+
+/// The source of a loader that will be at `path` in the wheel.
+pub fn generate(path: &str, project: &str, variants: &[Variant], selects_floor: bool) -> String {
+    let (head, rest) = TEMPLATE.split_once(BEGIN).expect("the template has its marks");
+    let (_, tail) = rest.split_once(END).expect("the template has its marks");
+    let prefix = variable_prefix(project);
+    let mut lines = vec![
+        format!("_PROJECT: str = {}", text(project)),
+        format!("_VARIANT_VARIABLE: str = {}", text(&format!("{prefix}_VARIANT"))),
+        format!("_GFX_VARIABLE: str = {}", text(&format!("{prefix}_GFX"))),
+        format!("_SELECT: str = {}", text(if selects_floor { "floor" } else { "exact" })),
+        format!("_DEPTH: int = {}", path.matches('/').count()),
+        "_VARIANTS: tuple[Variant, ...] = (".to_owned(),
+    ];
+    lines.extend(variants.iter().flat_map(variant_lines));
+    lines.extend([")".to_owned(), "_GENERIC_TARGETS: dict[str, tuple[str, ...]] = {".to_owned()]);
+    lines.extend(
+        GENERIC_TARGETS
+            .iter()
+            .map(|(name, members)| format!("    {}: {},", text(name), tuple(members))),
+    );
+    format!("{head}{BEGIN}{}\n}}\n{END}{tail}", lines.join("\n"))
+}
+
+fn variant_lines(variant: &Variant) -> Vec<String> {
+    let abi = variant.cxx11_abi.map_or("None", boolean);
+    let labels: Vec<_> =
+        variant.labels.iter().map(|(k, v)| format!("{}: {}", text(k), text(v))).collect();
+    let mut lines = vec![
+        "    Variant(".to_owned(),
+        format!("        name={},", text(&variant.name)),
+        format!("        folder={},", text(&variant.folder)),
+        format!("        torch={},", optional(&variant.torch)),
+        format!("        cxx11_abi={abi},"),
+        format!("        gfx={},", tuple(&variant.gfx)),
+        format!("        labels={{{}}},", labels.join(", ")),
+        "        files=(".to_owned(),
+    ];
+    lines.extend(variant.files.iter().map(|File { name, path, kind, python, .. }| {
+        let (name, path, is_library) = (text(name), text(path), boolean(*kind == Kind::Library));
+        format!("            File({name}, {path}, {is_library}, {}),", optional(python))
+    }));
+    lines.extend(["        ),".to_owned(), "    ),".to_owned()]);
+    lines
+}
+
+/// Python reads every JSON string as the same text.
+fn text(value: &str) -> String {
+    serde_json::Value::from(value).to_string()
+}
+
+fn optional(value: &Option<String>) -> String {
+    value.as_deref().map_or("None".to_owned(), text)
+}
+
+fn boolean(value: bool) -> &'static str {
+    if value { "True" } else { "False" }
+}
+
+fn tuple(items: &[impl AsRef<str>]) -> String {
+    let items: Vec<_> = items.iter().map(|item| text(item.as_ref())).collect();
+    format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
+}

@@ -1,0 +1,106 @@
+//! `vbake.json`, the record in `.dist-info` of what each variant was built for and holds.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::contents::{join, split_extensions};
+use crate::digest::Digest;
+
+pub const FILE_NAME: &str = "vbake.json";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Manifest {
+    version: u32,
+    /// The path of the generated loader.
+    pub loader: Option<String>,
+    /// Libraries that the variants need, and that their definitions leave out on purpose.
+    pub external_libraries: Vec<String>,
+    pub variants: Vec<Variant>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Variant {
+    pub name: String,
+    pub folder: String,
+    /// `torch.__version__`, as it was probed.
+    pub torch: Option<String>,
+    pub cxx11_abi: Option<bool>,
+    pub gfx: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub files: Vec<File>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct File {
+    /// Its path in the job's result, by which the loader knows it.
+    pub name: String,
+    pub path: String,
+    pub kind: Kind,
+    /// The Python ABI that it needs, such as `cp311` or `abi3`.
+    pub python: Option<String>,
+    pub sha256: Digest,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A library that the loader loads.
+    Library,
+    /// A library that another file of the variant loads.
+    Dependency,
+    Other,
+}
+
+impl Manifest {
+    pub fn new() -> Self {
+        Self {
+            version: VERSION,
+            loader: None,
+            external_libraries: Vec::new(),
+            variants: Vec::new(),
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let malformed = || format!("{FILE_NAME} is malformed");
+        let Versioned { version } = serde_json::from_str(text).with_context(malformed)?;
+        ensure!(
+            version == VERSION,
+            "{FILE_NAME} has format {version}, and this vbake reads {VERSION}"
+        );
+        serde_json::from_str(text).with_context(malformed)
+    }
+
+    /// For each path that a variant holds: what all variants of that file share, and the file.
+    pub fn roles(&self) -> BTreeMap<&str, (String, &File)> {
+        let files = self.variants.iter().flat_map(|v| v.files.iter().map(move |file| (v, file)));
+        let role =
+            |variant: &Variant, file: &File| join(&variant.folder, split_extensions(&file.name).0);
+        files.map(|(variant, file)| (file.path.as_str(), (role(variant, file), file))).collect()
+    }
+}
+
+impl Variant {
+    /// Whether the loader can choose between the two only by name.
+    pub fn rivals(&self, other: &Self) -> bool {
+        let shares = |file: &File| {
+            other.files.iter().any(|f| f.name == file.name && f.python == file.python)
+        };
+        self.name != other.name
+            && (&self.folder, &self.torch, self.cxx11_abi)
+                == (&other.folder, &other.torch, other.cxx11_abi)
+            && (self.gfx == other.gfx || self.gfx.iter().any(|target| other.gfx.contains(target)))
+            && self.files.iter().any(shares)
+    }
+}

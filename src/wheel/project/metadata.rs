@@ -1,0 +1,280 @@
+//! METADATA and `entry_points.txt`, from a project's table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use anyhow::Result;
+use pep508_rs::pep440_rs::VersionSpecifiers;
+use pep508_rs::{ExtraName, Requirement, VersionOrUrl};
+use regex::Regex;
+use toml::Spanned;
+
+use super::ProjectFolder;
+use super::pyproject::{Licence, Person, Pyproject, Readme, Text, utf8};
+use crate::error::Problem;
+
+pub fn render(
+    pyproject: &Pyproject,
+    folder: &ProjectFolder,
+    version: &str,
+    licences: &BTreeSet<String>,
+) -> Result<String> {
+    let project = &pyproject.project;
+    let mut out = Headers { pyproject, folder, text: String::new() };
+    let has_import_names =
+        !(project.import_names.is_empty() && project.import_namespaces.is_empty());
+    out.push("Metadata-Version", if has_import_names { "2.5" } else { "2.4" });
+    out.push("Name", project.name.get_ref());
+    out.push("Version", version);
+    out.each("Summary", &project.description)?;
+    out.keywords()?;
+    out.people("Author", &project.authors)?;
+    out.people("Maintainer", &project.maintainers)?;
+    out.licence()?;
+    licences.iter().for_each(|path| out.push("License-File", path));
+    out.each("Classifier", &project.classifiers)?;
+    for (label, url) in &project.urls {
+        out.push(
+            "Project-URL",
+            &format!("{}, {}", out.line(label, label.get_ref())?, out.line(url, url.get_ref())?),
+        );
+    }
+    out.each("Import-Name", &project.import_names)?;
+    out.each("Import-Namespace", &project.import_namespaces)?;
+    out.requirements()?;
+    out.readme()?;
+    Ok(out.text)
+}
+
+struct Headers<'a> {
+    pyproject: &'a Pyproject,
+    folder: &'a ProjectFolder<'a>,
+    text: String,
+}
+
+impl Headers<'_> {
+    fn push(&mut self, name: &str, value: &str) {
+        self.text.extend([name, ": ", value, "\n"]);
+    }
+
+    /// `text`, unless a line break in it would begin another header.
+    fn line<'t, T>(&self, whole: &Spanned<T>, text: &'t str) -> Result<&'t str, Problem> {
+        let is_break =
+            |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{2028}' | '\u{2029}');
+        if text.trim().contains(is_break) {
+            return Err(self.pyproject.invalid(whole, "this value must be one line"));
+        }
+        Ok(text.trim())
+    }
+
+    fn each<'t>(&mut self, name: &str, values: impl IntoIterator<Item = &'t Text>) -> Result<()> {
+        for value in values {
+            self.push(name, self.line(value, value.get_ref())?);
+        }
+        Ok(())
+    }
+
+    fn file<T>(&self, named_by: &Spanned<T>, path: &str) -> Result<String> {
+        if !self.folder.path.join(path).is_file() {
+            return Err(self
+                .pyproject
+                .invalid(named_by, format!("the project has no file `{path}`"))
+                .into());
+        }
+        Ok(utf8(self.folder.read(path)?, path)?)
+    }
+
+    fn keywords(&mut self) -> Result<()> {
+        let words =
+            self.pyproject.project.keywords.iter().map(|word| self.line(word, word.get_ref()));
+        let words = words.collect::<Result<Vec<_>, _>>()?;
+        if !words.is_empty() {
+            self.push("Keywords", &words.join(","));
+        }
+        Ok(())
+    }
+
+    fn people(&mut self, role: &str, people: &[Spanned<Person>]) -> Result<()> {
+        let (mut names, mut addresses) = (Vec::new(), Vec::new());
+        for person in people {
+            let Person { name, email } = person.get_ref();
+            let [name, email] = [name, email]
+                .map(|text| text.as_deref().map(|text| self.line(person, text)).transpose());
+            match (name?, email?) {
+                (Some(name), Some(email)) => {
+                    addresses.push(format!("{} <{email}>", display_name(name)))
+                }
+                (None, Some(email)) => addresses.push(email.to_owned()),
+                (Some(name), None) => names.push(name.to_owned()),
+                (None, None) => {
+                    return Err(self
+                        .pyproject
+                        .invalid(person, "a person needs a `name` or an `email`")
+                        .into());
+                }
+            }
+        }
+        for (header, values) in [(role.to_owned(), names), (format!("{role}-email"), addresses)] {
+            if !values.is_empty() {
+                self.push(&header, &values.join(", "));
+            }
+        }
+        Ok(())
+    }
+
+    fn licence(&mut self) -> Result<()> {
+        let Some(licence) = &self.pyproject.project.license else { return Ok(()) };
+        let text = match licence.get_ref() {
+            Licence::Expression(expression) if !is_spdx(expression) => {
+                let problem = self
+                    .pyproject
+                    .invalid(licence, format!("`{expression}` is not an SPDX expression"));
+                return Err(problem
+                    .hint("write one such as `Apache-2.0` or `MIT OR BSD-3-Clause`")
+                    .into());
+            }
+            Licence::Expression(expression) => {
+                self.push("License-Expression", self.line(licence, expression)?);
+                return Ok(());
+            }
+            Licence::File { file } => self.file(licence, file)?,
+            Licence::Text { text } => text.clone(),
+        };
+        // Indented lines continue a header.
+        let lines: Vec<_> = text.trim().split(|c: char| c.is_control() && c != '\t').collect();
+        self.push("License", &lines.join("\n        "));
+        Ok(())
+    }
+
+    fn requirements(&mut self) -> Result<()> {
+        let pyproject = self.pyproject;
+        if let Some(python) = &pyproject.project.requires_python {
+            VersionSpecifiers::from_str(python.get_ref()).map_err(|_| {
+                pyproject
+                    .invalid(python, "this is not a range of versions")
+                    .hint("write one such as `>=3.9`")
+            })?;
+            self.each("Requires-Python", [python])?;
+        }
+        for requirement in &pyproject.project.dependencies {
+            self.requirement(requirement, None)?;
+        }
+        for (extra, requirements) in &pyproject.project.optional_dependencies {
+            let name = ExtraName::from_str(extra.get_ref())
+                .map_err(|cause| pyproject.invalid(extra, cause.to_string()))?;
+            self.push("Provides-Extra", name.as_ref());
+            requirements
+                .iter()
+                .try_for_each(|requirement| self.requirement(requirement, Some(name.as_ref())))?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the user's own words: printing a parsed marker would rewrite it.
+    fn requirement(&mut self, requirement: &Text, extra: Option<&str>) -> Result<()> {
+        const LONGEST: usize = 2048;
+        let text = self.line(requirement, requirement.get_ref())?;
+        let invalid = |cause: String| {
+            self.pyproject.invalid(requirement, format!("this is not a requirement: {cause}"))
+        };
+        if text.len() > LONGEST || text.matches('(').count() > 32 {
+            return Err(invalid("it is too long".into()).into());
+        }
+        let parsed: Requirement = text
+            .parse()
+            .map_err(|error: pep508_rs::Pep508Error| invalid(error.message.to_string()))?;
+        // A URL may hold a semicolon, so the one that ends it follows a space.
+        let is_url = matches!(parsed.version_or_url, Some(VersionOrUrl::Url(_)));
+        let separator = if is_url { " ;" } else { ";" };
+        let value = match (extra, text.split_once(separator)) {
+            (None, _) => text.to_owned(),
+            (Some(extra), None) => format!("{text}{separator} extra == \"{extra}\""),
+            (Some(extra), Some((what, marker))) => {
+                format!("{}{separator} ({}) and extra == \"{extra}\"", what.trim(), marker.trim())
+            }
+        };
+        self.push("Requires-Dist", &value);
+        Ok(())
+    }
+
+    fn readme(&mut self) -> Result<()> {
+        let Some(readme) = &self.pyproject.project.readme else { return Ok(()) };
+        let (text, path, content_type) = match readme.get_ref() {
+            Readme::Path(file) => (self.file(readme, file)?, file.as_str(), &None),
+            Readme::File { file, content_type } => {
+                (self.file(readme, file)?, file.as_str(), content_type)
+            }
+            Readme::Text { text, content_type } => (text.clone(), "", content_type),
+        };
+        let extension = path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase());
+        let usual = match extension.as_deref() {
+            Some("md" | "markdown") => "text/markdown",
+            Some("rst") => "text/x-rst",
+            _ => "text/plain",
+        };
+        self.push(
+            "Description-Content-Type",
+            self.line(readme, content_type.as_deref().unwrap_or(usual))?,
+        );
+        self.text.extend(["\n", &text]);
+        Ok(())
+    }
+}
+
+/// A name as it must be written before an address.
+fn display_name(name: &str) -> String {
+    if name.contains(['(', ')', '<', '>', '@', ',', ':', ';', '.', '"', '[', ']', '\\']) {
+        format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\""))
+    } else {
+        name.to_owned()
+    }
+}
+
+/// Whether `text` has the shape of an SPDX expression. The list of licences is the index's to check.
+fn is_spdx(text: &str) -> bool {
+    let words: Vec<_> = text.split([' ', '(', ')']).filter(|word| !word.is_empty()).collect();
+    let fits = |(position, word): (usize, &&str)| {
+        let is_operator =
+            ["AND", "OR", "WITH"].iter().any(|operator| word.eq_ignore_ascii_case(operator));
+        is_operator == (position % 2 == 1)
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || "-.+".contains(c))
+    };
+    words.len() % 2 == 1
+        && words.iter().enumerate().all(fits)
+        && text.matches('(').count() == text.matches(')').count()
+}
+
+pub fn entry_points(pyproject: &Pyproject) -> Result<Option<String>> {
+    let project = &pyproject.project;
+    let mut groups: BTreeMap<&str, _> =
+        [("console_scripts", &project.scripts), ("gui_scripts", &project.gui_scripts)].into();
+    let group_name = Regex::new(r"^[\w.-]+$")?;
+    for (group, points) in &project.entry_points {
+        if !group_name.is_match(group.get_ref()) || groups.insert(group.get_ref(), points).is_some()
+        {
+            let problem = pyproject.invalid(group, "this cannot name a group of entry points");
+            return Err(problem
+                .hint("use letters, digits and dots; scripts go in `[project.scripts]`")
+                .into());
+        }
+    }
+    let point_name = Regex::new(r"^[^\[\s=#;\p{Cc}][^=\p{Cc}]*$")?;
+    let object = Regex::new(r"^[\w.]+( *: *[\w.]+)? *(\[[\w ,.-]*\])?$")?;
+    let mut text = String::new();
+    for (group, points) in groups.into_iter().filter(|(_, points)| !points.is_empty()) {
+        text.extend([if text.is_empty() { "[" } else { "\n[" }, group, "]\n"]);
+        let is_script = matches!(group, "console_scripts" | "gui_scripts");
+        for (name, target) in points {
+            if !point_name.is_match(name.get_ref()) || (is_script && name.get_ref().contains('/')) {
+                return Err(pyproject.invalid(name, "this cannot name an entry point").into());
+            }
+            if !object.is_match(target.get_ref()) || (is_script && !target.get_ref().contains(':'))
+            {
+                let problem = pyproject.invalid(target, "this does not name a Python object");
+                return Err(problem.hint("write `package.module:function`").into());
+            }
+            text.extend([name.get_ref(), " = ", target.get_ref(), "\n"]);
+        }
+    }
+    Ok((!text.is_empty()).then_some(text))
+}

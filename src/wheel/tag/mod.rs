@@ -1,0 +1,116 @@
+//! Compatibility tags: deriving one from a wheel's binaries, and judging one against them.
+
+mod manylinux;
+mod platform;
+mod python;
+
+use std::fmt;
+use std::str::FromStr;
+
+use self::platform::Platform;
+use self::python::Python;
+use crate::elf::HostCode;
+use crate::error::Problem;
+
+pub use self::python::{abi_in_name, oldest_python};
+
+/// Three sets, each written with dots between its members, that stand for all their combinations.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tag {
+    pub pythons: Vec<String>,
+    pub abis: Vec<String>,
+    pub platforms: Vec<String>,
+}
+
+impl Tag {
+    pub fn combinations(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        for python in &self.pythons {
+            for abi in &self.abis {
+                all.extend(
+                    self.platforms.iter().map(|platform| format!("{python}-{abi}-{platform}")),
+                );
+            }
+        }
+        all
+    }
+
+    pub fn is_pure(&self) -> bool {
+        self.platforms == ["any"]
+    }
+}
+
+impl FromStr for Tag {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let is_word = |word: &str| {
+            !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        let set = |part: &str| part.split('.').map(str::to_ascii_lowercase).collect();
+        match text.split('-').collect::<Vec<_>>()[..] {
+            [pythons, abis, platforms] if text.split(['-', '.']).all(is_word) => {
+                Ok(Self { pythons: set(pythons), abis: set(abis), platforms: set(platforms) })
+            }
+            _ => Err(Problem::invalid(format!("`{text}` is not a wheel tag"))
+                .hint("write PYTHON-ABI-PLATFORM, such as `cp311-cp311-manylinux_2_28_x86_64`")),
+        }
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.pythons.join("."), self.abis.join("."), self.platforms.join("."))
+    }
+}
+
+/// A program or library in a wheel.
+pub struct Native {
+    pub path: String,
+    pub host: HostCode,
+    /// The same for files of which only one is ever loaded, such as the variants of a plugin.
+    pub role: String,
+    /// The Python ABI that it was compiled with, such as `cp311`, where that is known.
+    pub built_with: Option<String>,
+    pub is_from_base: bool,
+}
+
+/// All that decides which tags are true of a wheel.
+pub struct Evidence<'a> {
+    pub natives: &'a [Native],
+    /// Libraries that the definition says are missing on purpose.
+    pub external: &'a [String],
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    /// Why the tag is false.
+    pub faults: Vec<String>,
+    /// What it takes on trust.
+    pub notes: Vec<String>,
+}
+
+impl Evidence<'_> {
+    pub fn judge(&self, tag: &Tag) -> Verdict {
+        let mut verdict = Verdict::default();
+        Python::new(self.natives).judge(tag, &mut verdict);
+        Platform::new(self).judge(&tag.platforms, &mut verdict);
+        verdict
+    }
+
+    /// The widest tag that is true, and no wider than that of the `base` wheel. `oldest_python` is
+    /// the first minor version of Python 3 that the project supports.
+    pub fn derive(&self, base: Option<&Tag>, oldest_python: Option<u32>) -> Result<Tag, Problem> {
+        let (pythons, abis) = Python::new(self.natives).derive(base, oldest_python)?;
+        let platforms = Platform::new(self).derive(base.map(|base| &base.platforms[..]))?;
+        Ok(Tag { pythons, abis, platforms })
+    }
+
+    /// The libraries that the binaries need and the wheel does not hold.
+    pub fn outside_libraries(&self) -> Vec<String> {
+        Platform::new(self).outside_libraries()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,175 @@
+//! The Python and ABI parts of a tag: which interpreters can load a wheel's binaries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
+
+use super::{Native, Tag, Verdict};
+use crate::error::Problem;
+
+const STABLE_ABI: &str = "abi3";
+
+/// What ties a file to Python.
+enum Tie {
+    /// Its name or a library that it needs gives one ABI.
+    Named(String),
+    /// It was compiled with one ABI, and may or may not keep to the stable one.
+    BuiltWith(String),
+    /// The stable ABI, from the minor version that compiled it if that is known.
+    Stable(Option<u32>),
+    Unknown,
+}
+
+impl Tie {
+    fn of(native: &Native) -> Option<Self> {
+        let needed = &native.host.links.needed;
+        let built_with = native.built_with.as_deref();
+        let linked =
+            needed.iter().find_map(|name| name.strip_prefix("libpython3.")?.split_once(".so"));
+        Some(match (abi_in_name(&native.path), linked, built_with) {
+            (Some(abi), _, _) if abi == STABLE_ABI => Self::Stable(built_with.and_then(minor_of)),
+            (Some(abi), _, _) => Self::Named(abi),
+            (None, Some((minor, _)), _) => Self::Named(format!("cp3{minor}")),
+            _ if !native.host.uses_python => return None,
+            (None, None, Some(STABLE_ABI)) => Self::Stable(None),
+            (None, None, Some(abi)) => Self::BuiltWith(abi.to_owned()),
+            (None, None, None) => Self::Unknown,
+        })
+    }
+
+    /// Whether the file may load in every interpreter that takes `python` with `abi`.
+    fn allows(&self, python: &str, abi: &str, is_module: bool) -> bool {
+        let interpreter = if abi == "none" { python } else { abi };
+        match self {
+            Self::Named(own) => own == interpreter,
+            Self::BuiltWith(own) => own == interpreter || abi == STABLE_ABI,
+            Self::Stable(_) if abi == STABLE_ABI => true,
+            Self::Stable(_) => interpreter.starts_with("cp3") && !interpreter.ends_with('t'),
+            Self::Unknown => {
+                !(is_module && interpreter.starts_with("py") && !interpreter.starts_with("pypy"))
+            }
+        }
+    }
+
+    fn one_abi(&self) -> Option<&str> {
+        match self {
+            Self::Named(abi) | Self::BuiltWith(abi) => Some(abi),
+            Self::Stable(_) | Self::Unknown => None,
+        }
+    }
+}
+
+/// The ABI in a name such as `_C.cpython-311-x86_64-linux-gnu.so` or `_C.abi3.so`.
+pub fn abi_in_name(path: &str) -> Option<String> {
+    let (_, tag) = path.strip_suffix(".so")?.rsplit_once('.')?;
+    match tag.strip_prefix("cpython-") {
+        Some(rest) => rest.split('-').next().map(|version| format!("cp{version}")),
+        None => (tag == STABLE_ABI).then(|| STABLE_ABI.to_owned()),
+    }
+}
+
+/// The first minor version of Python 3 that a `Requires-Python` admits, if it excludes any.
+pub fn oldest_python(requirement: &str) -> Option<u32> {
+    let specifiers = VersionSpecifiers::from_str(requirement).ok()?;
+    let admits = |minor: u32, patch| specifiers.contains(&Version::new([3, minor.into(), patch]));
+    (0..100).find(|&minor| admits(minor, 0) || admits(minor, 99)).filter(|&minor| minor >= 2)
+}
+
+fn minor_of(tag: &str) -> Option<u32> {
+    tag.strip_prefix("cp3")?.trim_end_matches(char::is_alphabetic).parse().ok()
+}
+
+/// The files that are tied to Python, grouped so that one of each group must load.
+pub struct Python<'a>(BTreeMap<&'a str, Vec<(&'a Native, Tie)>>);
+
+impl<'a> Python<'a> {
+    pub fn new(natives: &'a [Native]) -> Self {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for native in natives.iter().filter(|native| native.host.is_library) {
+            if let Some(tie) = Tie::of(native) {
+                groups.entry(native.role.as_str()).or_default().push((native, tie));
+            }
+        }
+        Self(groups)
+    }
+
+    pub fn judge(&self, tag: &Tag, verdict: &mut Verdict) {
+        let pairs =
+            tag.pythons.iter().flat_map(|python| tag.abis.iter().map(move |abi| (python, abi)));
+        for (python, abi) in pairs {
+            let allows = |(native, tie): &(&Native, Tie)| {
+                tie.allows(python, abi, !native.host.python_modules.is_empty())
+            };
+            if let Some(group) = self.0.values().find(|group| !group.iter().any(allows)) {
+                let (native, tie) = &group[0];
+                let own = tie.one_abi().unwrap_or("CPython's ABI");
+                let path = &native.path;
+                return verdict.faults.push(format!(
+                    "`{path}` is built for {own}, and the tag says `{python}-{abi}`"
+                ));
+            }
+        }
+    }
+
+    pub fn derive(
+        &self,
+        base: Option<&Tag>,
+        oldest: Option<u32>,
+    ) -> Result<(Vec<String>, Vec<String>), Problem> {
+        let is_stable = |base: &&Tag| base.abis == [STABLE_ABI];
+        let is_specific = |base: &&Tag| !is_stable(base) && !base.pythons[0].starts_with("py");
+        if let Some(base) = base.filter(|base| self.0.is_empty() || is_specific(base)) {
+            return Ok((base.pythons.clone(), base.abis.clone()));
+        }
+        if self.0.is_empty() {
+            return Ok((vec!["py3".into()], vec!["none".into()]));
+        }
+        if let Some(abis) = self.common_abis()? {
+            let pythons: BTreeSet<_> =
+                abis.iter().map(|abi| abi.trim_end_matches(char::is_alphabetic)).collect();
+            return Ok((
+                pythons.into_iter().map(Into::into).collect(),
+                abis.into_iter().map(Into::into).collect(),
+            ));
+        }
+        let compilers = self.0.values().flatten().filter_map(|(_, tie)| match tie {
+            Tie::Stable(minor) => *minor,
+            _ => None,
+        });
+        let of_base = base.filter(is_stable).and_then(|base| minor_of(&base.pythons[0]));
+        let minor = compilers.chain(of_base).chain(oldest).max().ok_or_else(|| {
+            Problem::failed("cannot tell which Python first loads the wheel's stable-ABI modules")
+                .hint("set `requires-python` in pyproject.toml, or the wheel's `tag`")
+        })?;
+        Ok((vec![format!("cp3{minor}")], vec![STABLE_ABI.into()]))
+    }
+
+    /// The ABIs for which every group has a file, unless all keep to the stable ABI.
+    fn common_abis(&self) -> Result<Option<BTreeSet<&str>>, Problem> {
+        let mut common: Option<(BTreeSet<&str>, &Native)> = None;
+        for group in self.0.values() {
+            if let Some((native, _)) = group.iter().find(|(_, tie)| matches!(tie, Tie::Unknown)) {
+                return Err(Problem::failed(format!("cannot tell which Python `{}` was built for", native.path))
+                    .hint("give it a suffix such as `.cpython-311-x86_64-linux-gnu.so` or `.abi3.so`, or set the wheel's `tag`"));
+            }
+            let abis: BTreeSet<_> = group.iter().filter_map(|(_, tie)| tie.one_abi()).collect();
+            let native = group[0].0;
+            common = match common {
+                _ if abis.is_empty() => continue,
+                None => Some((abis, native)),
+                Some((so_far, first)) if so_far.is_disjoint(&abis) => {
+                    let (one, other) =
+                        (Vec::from_iter(so_far).join(", "), Vec::from_iter(abis).join(", "));
+                    return Err(Problem::failed(format!(
+                        "no Python loads both `{}` ({one}) and `{}` ({other})",
+                        first.path, native.path
+                    ))
+                    .hint("build them with one Python, or make a wheel for each"));
+                }
+                Some((so_far, first)) => Some((&so_far & &abis, first)),
+            };
+        }
+        Ok(common.map(|(abis, _)| abis))
+    }
+}
