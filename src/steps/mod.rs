@@ -3,6 +3,7 @@
 //! [`run`] drives a plan. Each kind gets a [`step::Step`], through which it reads its dependencies'
 //! products, consults the store, waits for room, and publishes.
 
+mod artifact_checks;
 mod fleet;
 mod job;
 mod once;
@@ -12,6 +13,7 @@ mod secret;
 mod source;
 mod step;
 mod transfer;
+mod wheel;
 mod workplace;
 
 use anyhow::{Result, bail};
@@ -25,6 +27,7 @@ use crate::bakefile::Body;
 async fn perform(step: &Step) -> Result<Product> {
     match &step.definition().body {
         Body::Job(job) => job::run(step, job).await,
+        Body::Wheel(body) => wheel::run(step, body).await,
         Body::Source(source) => source::run(step, source).await,
         _ => bail!("this kind of step cannot run yet"),
     }

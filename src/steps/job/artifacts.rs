@@ -6,10 +6,10 @@ use anyhow::Result;
 use globset::GlobBuilder;
 
 use crate::bakefile::Artifact;
-use crate::context::Tree;
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container};
 use crate::error::Problem;
+use crate::steps::artifact_checks::Copied;
 use crate::steps::step::Step;
 use crate::steps::transfer::{Wanted, download};
 
@@ -36,7 +36,7 @@ pub(super) async fn collect<'a>(
     step: &Step,
     container: &dyn Container,
     entries: &'a [Artifact],
-) -> Result<Vec<(&'a Artifact, Tree)>> {
+) -> Result<Vec<Copied<'a>>> {
     let mut collected = Vec::new();
     for (entry, matches) in entries.iter().zip(expand(container, entries).await?) {
         if matches.is_empty() && !entry.optional {
@@ -46,17 +46,12 @@ pub(super) async fn collect<'a>(
             from: absolute(container, found),
             to: place(entry, found, matches.len()),
         });
-        let tree = download(step.store(), container, wanted.collect()).await;
-        collected.push((
-            entry,
-            tree.map_err(|error| step.blame("artifacts", Problem::flatten(&error)))?,
-        ));
+        let sources: Vec<_> = wanted.collect();
+        let files = download(step.store(), container, sources.clone()).await;
+        let files = files.map_err(|error| step.blame("artifacts", Problem::flatten(&error)))?;
+        collected.push(Copied { entry, files, sources });
     }
     Ok(collected)
-}
-
-pub(super) fn clash(step: &Step, problem: Problem) -> Problem {
-    step.blame("artifacts", problem.hint("give one of them another place with `to`"))
 }
 
 async fn expand(container: &dyn Container, entries: &[Artifact]) -> Result<Vec<Vec<String>>> {

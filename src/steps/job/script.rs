@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use super::artifacts;
 use super::inputs::Inputs;
 use crate::bakefile::Job;
-use crate::context::Tree;
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container, Secret};
 use crate::error::Problem;
 use crate::event::LineBuffer;
+use crate::steps::artifact_checks::Checks;
 use crate::steps::secret;
 use crate::steps::step::Step;
 use crate::steps::transfer::{run_logged, upload};
@@ -94,6 +94,7 @@ impl Script<'_> {
         let (Self { step, job, .. }, container) = (*self, &*visit.container);
         self.check_disk(container).await?;
         self.copy_in(container).await?;
+        let checks = Checks::begin(step, job, &self.workplace.site, container).await?;
 
         step.reporter.activity("running");
         let peak = AtomicU64::new(0);
@@ -122,11 +123,8 @@ impl Script<'_> {
         });
 
         step.reporter.activity("copying its artifacts out");
-        let mut files = Tree::default();
-        for (_, tree) in artifacts::collect(step, container, &job.artifacts).await? {
-            files.graft("", &tree).map_err(|problem| artifacts::clash(step, problem))?;
-        }
-        Ok(Attempt::Succeeded(Stored { files, ..Stored::default() }))
+        let copied = artifacts::collect(step, container, &job.artifacts).await?;
+        Ok(Attempt::Succeeded(checks.finish(copied).await?))
     }
 
     fn out_of_memory(&self) -> Problem {

@@ -1,0 +1,207 @@
+//! Finds libraries in a job's container as the dynamic linker would, and learns what they export.
+//!
+//! A library is fetched once for an image. What it exports is then a note in the store.
+
+use std::collections::HashMap;
+use std::io;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{Checks, folder_of};
+use crate::context::FileNode;
+use crate::digest::Digest;
+use crate::elf::{Binary, Links, Symbols};
+use crate::engine::capture::capture;
+use crate::engine::host::Command;
+use crate::steps::blocking;
+use crate::steps::transfer::{Wanted, download};
+
+const TOPIC: &str = "libraries-1";
+
+/// Takes the folders to try before and after LD_LIBRARY_PATH, and names. For each file found,
+/// prints its name, path, real path and status, each ended by NUL.
+const LOCATE: &str = r#"
+cached=$({ ldconfig -p || /sbin/ldconfig -p; } 2>/dev/null | sed -n 's|.* => \(/.*\)/[^/]*$|\1|p' | sort -u | tr '\n' :)
+usual=$(printf '%s:' /lib/*-linux-* /usr/lib/*-linux-* /lib64 /usr/lib64 /lib /usr/lib /usr/local/lib)
+folders=$1:${LD_LIBRARY_PATH-}:$2:$cached:$usual
+shift 2
+set -f
+IFS=:
+show() {
+  [ ! -f "$1" ] || printf '%s\0' "$name" "$1" "$(readlink -f "$1")" "$(stat -Lc '%s %y %z' "$1")"
+}
+for name; do
+  case $name in
+    */*) show "$name" ;;
+    *) for folder in $folders; do [ -z "$folder" ] || show "$folder/$name"; done ;;
+  esac
+done
+"#;
+
+/// The folders of the container in which one file seeks its libraries, besides the system's.
+#[derive(Clone, Default)]
+pub struct Search {
+    /// From RPATH, its own and that of the files above it.
+    first: Vec<String>,
+    runpath: Vec<String>,
+    /// Folders whose libraries the process has already.
+    pub ambient: Vec<String>,
+}
+
+impl Search {
+    /// The search of a file with `links` that this search led to. `path` is its place in the
+    /// container, without which `$ORIGIN` means nothing there.
+    pub fn for_file(&self, links: &Links, path: Option<&str>) -> Self {
+        let own = links.runpath.iter().filter_map(|entry| match Links::after_origin(entry) {
+            Some(rest) => Some(format!("{}{rest}", folder_of(path?))),
+            None => Some(entry.clone()),
+        });
+        let ambient = self.ambient.clone();
+        match links.is_rpath {
+            true => Self {
+                first: own.chain(self.first.clone()).collect(),
+                runpath: Vec::new(),
+                ambient,
+            },
+            false => Self { first: self.first.clone(), runpath: own.collect(), ambient },
+        }
+    }
+}
+
+/// A file in the container.
+#[derive(Clone)]
+pub struct Place {
+    pub path: String,
+    pub real_path: String,
+    /// Its size and times, which show whether the script has replaced the image's own.
+    status: String,
+}
+
+pub struct Library {
+    pub place: Place,
+    pub links: Links,
+    /// One name a line.
+    pub exports: String,
+    pub versions: Vec<String>,
+}
+
+/// A file that is no library has no machine.
+#[derive(Default, Serialize, Deserialize)]
+struct Note {
+    machine: String,
+    links: Links,
+    exports: String,
+    versions: Vec<String>,
+}
+
+impl Checks<'_> {
+    /// The files that each of `names` could mean, the dynamic linker's choice first.
+    pub(super) async fn locate(
+        &self,
+        names: &[&str],
+        search: &Search,
+    ) -> Result<HashMap<String, Vec<Place>>> {
+        let mut found = HashMap::<_, Vec<Place>>::new();
+        if names.is_empty() {
+            return Ok(found);
+        }
+        let folders =
+            [search.first.join(":"), [&search.runpath[..], &search.ambient].concat().join(":")];
+        let command = Command::script(
+            LOCATE,
+            folders.iter().map(String::as_str).chain(names.iter().copied()),
+        );
+        let printed = capture(self.container, command).await?.success("look for libraries")?;
+        let printed = String::from_utf8_lossy(&printed);
+        for &[name, path, real_path, status] in
+            printed.split('\0').collect::<Vec<_>>().as_chunks().0
+        {
+            let places = found.entry(name.to_owned()).or_default();
+            if places.iter().all(|place| place.real_path != real_path) {
+                places.push(Place {
+                    path: path.into(),
+                    real_path: real_path.into(),
+                    status: status.into(),
+                });
+            }
+        }
+        Ok(found)
+    }
+
+    /// The first of `places` that is a library for `machine`.
+    pub(super) async fn first_for(
+        &self,
+        machine: &str,
+        places: Vec<Place>,
+    ) -> Result<Option<Library>> {
+        for place in places {
+            let Note { machine: own, links, exports, versions } = self.describe(&place).await?;
+            if own == machine {
+                return Ok(Some(Library { place, links, exports, versions }));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn copy_library(&self, library: &Library) -> Result<FileNode> {
+        let wanted = Wanted { from: library.place.real_path.clone(), to: "library".into() };
+        let tree = download(self.step.store(), self.container, vec![wanted]).await?;
+        let file = tree.files().next().map(|(_, file)| *file);
+        file.with_context(|| format!("`{}` is no longer a file", library.place.path))
+    }
+
+    pub(super) fn is_in_workdir(&self, path: &str) -> bool {
+        std::path::Path::new(path).starts_with(self.container.workdir())
+    }
+
+    async fn describe(&self, place: &Place) -> Result<Note> {
+        let reading = self.read_library(&place.real_path);
+        if place.status.is_empty() || self.is_in_workdir(&place.real_path) {
+            return reading.await;
+        }
+        self.noted(TOPIC, Digest::of_json(&(self.image, &place.real_path, &place.status)), reading)
+            .await
+    }
+
+    /// The note under `key`, or else the outcome of `work`. Of several steps, one does the work.
+    pub(super) async fn noted<T>(
+        &self,
+        topic: &'static str,
+        key: Digest,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T>
+    where
+        T: Serialize + serde::de::DeserializeOwned + Send + 'static,
+    {
+        let _alone = self.step.lock(key).await?;
+        let store = self.step.store().clone();
+        if let Some(note) = blocking(move || store.note(topic, key)).await? {
+            return Ok(note);
+        }
+        let (store, note) = (self.step.store().clone(), work.await?);
+        blocking(move || store.save_note(topic, key, &note).map(|()| note)).await
+    }
+
+    /// Its copy is only a draft: torch's libraries would fill the store.
+    async fn read_library(&self, path: &str) -> Result<Note> {
+        self.step.reporter.activity(format!("reading {path}"));
+        let tar = SyncIoBridge::new(StreamReader::new(self.container.download(path).await?));
+        let store = self.step.store().clone();
+        let note = blocking(move || {
+            let mut archive = tar::Archive::new(tar);
+            let mut entry = archive.entries()?.next().context("the engine sent nothing")??;
+            let (mut draft, size) = (store.draft()?, entry.size());
+            let copied =
+                io::copy(&mut io::BufReader::with_capacity(1 << 18, &mut entry), &mut draft)?;
+            anyhow::ensure!(copied == size, "the engine stopped sending part way");
+            let Some(host) = Binary::inspect_host(draft.as_file())? else {
+                return Ok(Note::default());
+            };
+            let Symbols { exports, versions, .. } = Symbols::read(draft.as_file())?;
+            Ok(Note { machine: host.machine.into(), links: host.links, exports, versions })
+        });
+        note.await.with_context(|| format!("cannot read the image's `{path}`"))
+    }
+}

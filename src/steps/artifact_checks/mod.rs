@@ -1,0 +1,237 @@
+//! Stands between a job's artifacts and the store: edits them as asked, and proves that they are
+//! what the job declares, while its container is still there to be asked.
+
+mod bundle;
+mod edits;
+mod image;
+mod probe;
+mod symbols;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use globset::{Glob, GlobSet};
+use serde::{Deserialize, Serialize};
+
+use super::blocking;
+use super::step::Step;
+use super::transfer::Wanted;
+use super::workplace::Site;
+use crate::bakefile::{Artifact, Job};
+use crate::context::{FileNode, Node, Tree};
+use crate::digest::Digest;
+use crate::elf::{self, Binary, GfxTarget, HostCode};
+use crate::engine::host::Container;
+use crate::error::Problem;
+use crate::store::{Store, Stored};
+
+/// What one entry of `artifacts` brought out of the container.
+pub struct Copied<'a> {
+    pub entry: &'a Artifact,
+    pub files: Tree,
+    pub sources: Vec<Wanted>,
+}
+
+/// What the checks learnt, kept with the job's result for the wheels that take it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Facts {
+    pub torch: Option<String>,
+    pub cxx11_abi: Option<bool>,
+    /// The ABI of the image's Python, such as `cp311`, if torch or an artifact depends on it.
+    pub python: Option<String>,
+    /// The needed libraries that `unresolved` excuses.
+    pub unresolved_libraries: BTreeSet<String>,
+}
+
+/// A native file of the result.
+struct Native<'a> {
+    entry: &'a Artifact,
+    file: FileNode,
+    binary: Binary,
+    /// Whether `bundle` took it from the image.
+    is_bundled: bool,
+}
+
+/// By their paths in the result.
+type Natives<'a> = BTreeMap<String, Native<'a>>;
+
+pub struct Checks<'a> {
+    step: &'a Step,
+    job: &'a Job,
+    container: &'a dyn Container,
+    /// The identity of the container's image, under which what is learnt of it is kept.
+    image: Digest,
+    gfx: Vec<GfxTarget>,
+}
+
+impl<'a> Checks<'a> {
+    /// Refuses, before its script runs, a job that is declared wrongly or has the wrong torch.
+    pub async fn begin(
+        step: &'a Step,
+        job: &'a Job,
+        site: &Site,
+        container: &'a dyn Container,
+    ) -> Result<Self> {
+        let image = match site {
+            Site::Image(image) => image.content.digest(),
+            Site::Existing(_, existing) => Digest::of_json(&existing.image),
+        };
+        let gfx = job.variant.gfx.iter().map(|id| id.parse()).collect::<Result<_, _>>();
+        let gfx = gfx.map_err(|problem| step.blame("variant", problem))?;
+        let checks = Self { step, job, container, image, gfx };
+        for entry in &job.artifacts {
+            checks.patterns(entry.unresolved.iter().chain(&entry.bundle_exclude))?;
+        }
+        // If there is no torch yet, the script may be about to install it.
+        if checks.is_for_torch()
+            && let Some(python) = checks.find_python().await?.filter(probe::Python::has_torch)
+        {
+            checks.probe_torch(&python).await?;
+        }
+        Ok(checks)
+    }
+
+    pub async fn finish(&self, copied: Vec<Copied<'a>>) -> Result<Stored> {
+        let mut files = Tree::default();
+        let mut natives = Natives::new();
+        for one in &copied {
+            files.graft("", &one.files).map_err(|problem| {
+                self.blame(problem.hint("give one of them another place with `to`"))
+            })?;
+            natives.extend(self.inspect(one).await?);
+        }
+        for one in &copied {
+            self.edit(one, &mut natives).await?;
+        }
+        for (path, native) in &natives {
+            if !native.is_bundled {
+                files.remove(path);
+            }
+            files
+                .insert(path.clone(), Node::File(native.file))
+                .map_err(|problem| self.blame(problem))?;
+        }
+        self.check_contents(&natives)?;
+        let facts = self.check_against_image(&natives).await?;
+        Ok(Stored { files, facts: serde_json::to_value(facts)?, ..Stored::default() })
+    }
+
+    fn is_for_torch(&self) -> bool {
+        self.job.variant.torch.is_some() || self.job.variant.cxx11_abi.is_some()
+    }
+
+    /// Other jobs may well collect a linker script that is named like a library.
+    fn is_for_plugins(&self) -> bool {
+        self.is_for_torch() || !self.gfx.is_empty()
+    }
+
+    fn blame(&self, problem: Problem) -> Problem {
+        self.step.blame("artifacts", problem)
+    }
+
+    fn patterns<'p>(&self, patterns: impl IntoIterator<Item = &'p String>) -> Result<GlobSet> {
+        let mut set = GlobSet::builder();
+        for pattern in patterns {
+            set.add(
+                Glob::new(pattern)
+                    .map_err(|cause| self.blame(Problem::invalid(cause.to_string())))?,
+            );
+        }
+        Ok(set.build()?)
+    }
+
+    async fn inspect(&self, copied: &Copied<'a>) -> Result<Natives<'a>> {
+        let (store, files, is_strict) =
+            (self.step.store().clone(), copied.files.clone(), self.is_for_plugins());
+        let found = blocking(move || {
+            let mut found = Vec::new();
+            for (path, file) in files.files() {
+                let binary = inspect(&store, path, file, is_strict || file.size == 0)?;
+                found.extend(binary.map(|binary| (path.to_owned(), *file, binary)));
+            }
+            Ok(found)
+        });
+        let found = found.await.map_err(|error| self.blame(Problem::flatten(&error)))?;
+        let native = |(path, file, binary)| {
+            (path, Native { entry: copied.entry, file, binary, is_bundled: false })
+        };
+        Ok(found.into_iter().map(native).collect())
+    }
+
+    fn check_contents(&self, natives: &Natives) -> Result<(), Problem> {
+        let built = || natives.iter().filter(|(_, native)| !native.is_bundled);
+        let is_hollow = |native: &Native| {
+            native.binary.gpu.is_empty() && native.host().is_some_and(|host| host.is_hollow)
+        };
+        if let Some((path, _)) =
+            built().find(|(_, native)| self.is_for_plugins() && is_hollow(native))
+        {
+            let message =
+                format!("`{path}` is an empty library: it offers, calls and runs nothing");
+            return Err(self.blame(
+                Problem::failed(message).hint("see which objects the script links into it"),
+            ));
+        }
+        let binaries: Vec<_> =
+            built().map(|(path, native)| (path.as_str(), &native.binary)).collect();
+        elf::gfx_shortfall(&self.gfx, &binaries).map_or(Ok(()), |shortfall| {
+            let problem = Problem::failed(format!("the GPU code is not what `variant` declares: {shortfall}"))
+                .hint("give the compiler each target with `--offload-arch`; with no GPU in sight, builds fall back to a default");
+            Err(self.step.blame("variant", problem))
+        })
+    }
+
+    async fn check_against_image(&self, natives: &Natives<'a>) -> Result<Facts> {
+        let mut facts = Facts::default();
+        for native in natives.values().filter(|native| !native.entry.unresolved.is_empty()) {
+            let excused = self.patterns(&native.entry.unresolved)?;
+            let needed = native.host().into_iter().flat_map(|host| &host.links.needed);
+            facts
+                .unresolved_libraries
+                .extend(needed.filter(|name| excused.is_match(name)).cloned());
+        }
+        let uses_python = natives
+            .values()
+            .filter_map(Native::host)
+            .any(|host| host.is_library && host.uses_python);
+        if !uses_python && !self.is_for_torch() {
+            return Ok(facts);
+        }
+        let python = self.find_python().await?;
+        facts.python = python.as_ref().map(|python| python.abi.clone());
+        if self.is_for_torch() {
+            let torch = self.probe_torch(&self.require_torch(python)?).await?;
+            self.check_symbols(natives, &torch).await?;
+            (facts.torch, facts.cxx11_abi) = (Some(torch.version), torch.cxx11_abi);
+        }
+        Ok(facts)
+    }
+}
+
+impl Native<'_> {
+    fn host(&self) -> Option<&HostCode> {
+        self.binary.host.as_ref()
+    }
+}
+
+/// With `is_strict`, a file that is named like native code has to be that.
+fn inspect(store: &Store, path: &str, file: &FileNode, is_strict: bool) -> Result<Option<Binary>> {
+    let blob = fs_err::File::open(store.blob_path(file.sha256))?.into_file();
+    let binary =
+        if is_strict { Binary::inspect_named(&blob, path) } else { Binary::inspect(&blob) };
+    binary.map_err(|rule| {
+        Problem::failed(format!("`{path}` is malformed: {rule:#}"))
+            .hint("if the script runs patchelf or strip on it, use the ELF edits of `artifacts` instead")
+            .into()
+    })
+}
+
+/// The folder of a path in the result, which is empty at the top.
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

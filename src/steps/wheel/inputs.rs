@@ -1,0 +1,197 @@
+//! What a wheel is made of: its project or base, its variants, and other steps' files.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::bakefile::{Base, Body, Job, Layout, Select, Wheel};
+use crate::context::{Node, Tree};
+use crate::digest::Digest;
+use crate::error::Problem;
+use crate::steps::artifact_checks::Facts;
+use crate::steps::blocking;
+use crate::steps::step::{Product, Step};
+use crate::store::Ingredients;
+use crate::wheel::{self, Contents, Entry, Foundation, Plugin, ProjectFolder, Recipe, Variant};
+
+pub struct Inputs {
+    pub start: Start,
+    pub recipe: Recipe,
+}
+
+pub enum Start {
+    Project(Box<Foundation>),
+    /// It is unpacked only if the wheel is not cached.
+    Base {
+        path: PathBuf,
+        name: String,
+        sha256: Digest,
+    },
+}
+
+/// A job that one of the wheel's `plugins` folders takes.
+pub struct VariantJob<'a> {
+    pub name: &'a str,
+    pub folder: &'a str,
+    pub job: &'a Job,
+    pub product: &'a Product,
+}
+
+impl Inputs {
+    pub async fn gather(step: &Step, wheel: &Wheel) -> Result<Self> {
+        let mut recipe = Recipe {
+            by_suffix: wheel.layout == Layout::Suffix,
+            loader: wheel.loader.clone(),
+            selects_floor: wheel.select == Select::Floor,
+            tag: wheel.tag.clone().map(|tag| (tag, step.definition().place_of("tag"))),
+            ..Recipe::default()
+        };
+        for VariantJob { name, folder, job, product } in variant_jobs(step, wheel)? {
+            let facts =
+                serde_json::from_value::<Option<Facts>>(product.facts.clone())?.unwrap_or_default();
+            let variant = Variant {
+                name: name.to_owned(),
+                folder: folder.to_owned(),
+                torch: facts.torch,
+                cxx11_abi: facts.cxx11_abi,
+                gfx: job.variant.gfx.clone(),
+                labels: job.variant.labels.clone(),
+                files: Vec::new(),
+            };
+            let files = contents(step, &product.files, name)
+                .map_err(|problem| step.blame("plugins", problem))?;
+            recipe.plugins.push(Plugin { variant, python: facts.python, files });
+            recipe.external_libraries.extend(facts.unresolved_libraries);
+        }
+        for (folder, name) in &wheel.files {
+            let placed = contents(step, &step.files_of(name)?, name)
+                .and_then(|files| recipe.files.graft(folder, files));
+            placed.map_err(|problem| step.blame("files", problem))?;
+        }
+        let start = match &wheel.base {
+            Some(base) => find_base(step, base).await?,
+            None => read_project(step, wheel).await?,
+        };
+        Ok(Self { start, recipe })
+    }
+
+    pub async fn add_to(&self, step: &Step, ingredients: &mut Ingredients) -> Result<()> {
+        let mut trees = vec![("`files`".to_owned(), self.recipe.files.tree()?)];
+        match &self.start {
+            Start::Base { name, sha256, .. } => ingredients.add("the base wheel", &(name, sha256)),
+            Start::Project(foundation) => {
+                ingredients.add("the project's metadata", &foundation.metadata);
+                trees.push(("the project".into(), foundation.contents.tree()?));
+            }
+        }
+        for Plugin { variant, python, files } in &self.recipe.plugins {
+            let label = format!("the variant {} in `{}`", variant.name, variant.folder);
+            ingredients.add(format!("what is known of {label}"), &(variant, python));
+            trees.push((label, files.tree()?));
+        }
+        ingredients.add("the libraries left unresolved", &self.recipe.external_libraries);
+        let store = step.store().clone();
+        let save = move |(label, tree): (String, Tree)| Ok((label, store.save_tree(&tree)?));
+        let saved: Vec<_> = blocking(move || trees.into_iter().map(save).collect()).await?;
+        saved.into_iter().for_each(|(label, digest)| ingredients.add_digest(label, digest));
+        Ok(())
+    }
+}
+
+/// The jobs of every `plugins` folder, each once, without those whose `when` is false.
+pub fn variant_jobs<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<VariantJob<'a>>, Problem> {
+    let bakefile = step.run.plan.bakefile();
+    let mut all = Vec::new();
+    for (folder, names) in &wheel.plugins {
+        let mut seen = BTreeSet::new();
+        let steps = names
+            .iter()
+            .flat_map(|name| bakefile.expand(name).steps())
+            .filter(|name| seen.insert(*name));
+        let before = all.len();
+        all.extend(steps.filter_map(|name| variant_job(step, name, folder)));
+        if all.len() == before {
+            let problem = Problem::invalid(format!("no variant is left for `{folder}`"))
+                .hint("every job that it names is empty or has a false `when`");
+            return Err(step.blame("plugins", problem));
+        }
+    }
+    Ok(all)
+}
+
+pub fn variant_job<'a>(step: &'a Step, name: &'a str, folder: &'a str) -> Option<VariantJob<'a>> {
+    let Body::Job(job) = &step.run.plan.bakefile().steps.get(name)?.body else { return None };
+    Some(VariantJob { name, folder, job, product: step.product(name)? })
+}
+
+/// The files of `tree`, which the step `name` made. A wheel has no links, so each becomes a copy.
+fn contents(step: &Step, tree: &Tree, name: &str) -> Result<Contents, Problem> {
+    let origin: Arc<str> = name.into();
+    let mut contents = Contents::default();
+    for (path, node) in tree.iter().filter(|(_, node)| **node != Node::Folder) {
+        let found = match node {
+            Node::File(file) => vec![(path.to_owned(), *file)],
+            _ => wheel::follow_link(tree, path).map_err(|what| {
+                Problem::failed(format!("`{path}` from {name} is a link to {what}"))
+                    .hint("a wheel holds no links, so each must lead to a file of the same step")
+            })?,
+        };
+        for (path, file) in found {
+            contents
+                .add(path, Entry::on_disk(step.store().blob_path(file.sha256), file, &origin))?;
+        }
+    }
+    Ok(contents)
+}
+
+async fn read_project(step: &Step, wheel: &Wheel) -> Result<Start> {
+    let (owner, wheel) = (step.clone(), wheel.clone());
+    let foundation = blocking(move || {
+        let shown = wheel.project.as_deref().unwrap_or(Path::new("."));
+        wheel::read_project(&ProjectFolder {
+            path: &owner.path(shown),
+            shown,
+            packages: wheel.packages.as_deref(),
+            version: wheel.version.as_deref(),
+            check_read: &|path| owner.run.plan.bakefile().entitlements.check_read(path),
+        })
+    });
+    let foundation =
+        foundation.await.map_err(|error| step.blame("project", Problem::flatten(&error)))?;
+    Ok(Start::Project(Box::new(foundation)))
+}
+
+async fn find_base(step: &Step, base: &Base) -> Result<Start> {
+    let file_name =
+        |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    match base {
+        Base::File(shown) => {
+            let path = step.path(shown);
+            if !path.is_file() {
+                let problem = Problem::invalid(format!("there is no wheel `{}`", shown.display()));
+                return Err(step.blame("base", problem).into());
+            }
+            blocking(move || {
+                Ok(Start::Base { sha256: Digest::of_file(&path)?.0, name: file_name(&path), path })
+            })
+            .await
+        }
+        Base::Step(name) => {
+            let files = step.files_of(name)?;
+            let wheels: Vec<_> = files.files().filter(|(path, _)| path.ends_with(".whl")).collect();
+            let [(path, file)] = wheels[..] else {
+                let problem = Problem::failed(format!(
+                    "{name} made {} `.whl` files, and a base is one",
+                    wheels.len()
+                ));
+                return Err(step
+                    .blame("base", problem.hint("see its `artifacts` and its `when`"))
+                    .into());
+            };
+            let (name, sha256) = (file_name(Path::new(path)), file.sha256);
+            Ok(Start::Base { path: step.store().blob_path(sha256), name, sha256 })
+        }
+    }
+}
