@@ -157,11 +157,23 @@ impl Patterns {
             .iter()
             .any(|pattern| pattern.exception == verdict.matched && pattern.reaches_below(&folder))
     }
+
+    /// Whether Docker's walk would look below `folder` for matches of the exceptions, or of the
+    /// other patterns, and could find any.
+    pub(super) fn walk_enters(&self, folder: &str, exceptions: bool) -> bool {
+        let folder = format!("{folder}/");
+        let patterns = || self.patterns.iter().filter(|pattern| pattern.exception == exceptions);
+        let leads_inside = |prefix: &str| format!("{prefix}/").starts_with(&folder);
+        patterns().any(|pattern| pattern.reaches_below(&folder))
+            && patterns().any(|pattern| pattern.plain_prefix().is_none_or(leads_inside))
+    }
 }
 
 impl Pattern {
-    pub fn has_wildcards(text: &str) -> bool {
-        text.contains(WILDCARDS)
+    /// The text without a last `/*` or `/**`, if no other wildcard is in it.
+    fn plain_prefix(&self) -> Option<&str> {
+        let text = self.text.strip_suffix("/**").unwrap_or(&self.text);
+        Some(text.strip_suffix("/*").unwrap_or(text)).filter(|text| !text.contains(WILDCARDS))
     }
 
     /// Whether this could match a path below `folder`, which ends in `/`.

@@ -1,0 +1,271 @@
+//! What a daemon may ask of this machine during a build: folders, secrets, credentials, agents,
+//! and places to put exports. In a session the roles are reversed, and we are the gRPC server.
+
+mod content;
+mod inbox;
+mod receive;
+mod rpc;
+mod send;
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use bollard_buildkit_proto::health::HealthCheckResponse;
+use bollard_buildkit_proto::health::health_check_response::ServingStatus;
+use bollard_buildkit_proto::moby::filesync::v1::CredentialsResponse;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::{ReaderStream, StreamReader};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Status, Streaming};
+
+pub use self::inbox::{Arrival, ArrivalKind, Inbox};
+use self::receive::Writer;
+use self::rpc::{Answers, Call, Reply};
+use super::Layout;
+use super::connection::{CONNECTION_WINDOW, Connection, LARGEST_MESSAGE, STREAM_WINDOW};
+use super::wire::Data;
+use crate::context::{Filter, Folder};
+use crate::digest::Digest;
+use crate::registry::Keychain;
+
+const TUNNEL_CHUNK: usize = 256 << 10;
+
+/// The daemon calls only the methods that a session announces.
+const ANNOUNCED: [&str; 6] = [
+    "/moby.filesync.v1.FileSync/DiffCopy",
+    "/moby.filesync.v1.FileSend/DiffCopy",
+    "/moby.filesync.v1.Auth/Credentials",
+    "/moby.buildkit.secrets.v1.Secrets/GetSecret",
+    "/moby.sshforward.v1.SSH/CheckAgent",
+    "/moby.sshforward.v1.SSH/ForwardAgent",
+];
+
+/// What a session serves, each thing by the name under which the daemon asks for it.
+#[derive(Clone, Default)]
+pub struct Offer {
+    pub folders: BTreeMap<String, Folder>,
+    pub secrets: BTreeMap<String, Bytes>,
+    /// The sockets of SSH agents.
+    pub agents: BTreeMap<String, PathBuf>,
+    pub layouts: BTreeMap<String, Layout>,
+    pub keychain: Option<Keychain>,
+}
+
+/// Where one exporter's output goes.
+pub enum Sink {
+    Files(Arc<Inbox>),
+    Bytes(Writer),
+}
+
+/// Dropping a session ends it.
+pub struct Session {
+    id: String,
+    state: Arc<Mutex<State>>,
+    turn: tokio::sync::Mutex<()>,
+    serving: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    offer: Offer,
+    /// By the position of the exporter.
+    sinks: HashMap<usize, Sink>,
+    /// The survey of each listing sent, or none if two of the same differed.
+    listings: HashMap<(String, Filter), Option<Digest>>,
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Session {
+    /// The daemon keeps the folders of sessions with the same `key`, and asks only for changes.
+    pub(super) fn open(connection: Arc<Connection>, key: &Digest, offer: Offer) -> Self {
+        let id = super::fresh_id();
+        let state = Arc::new(Mutex::new(State { offer, ..State::default() }));
+        let serving = serve(connection, id.clone(), key.to_string(), state.clone());
+        // When a session breaks, the builds that use it fail and say why.
+        let serving = AbortOnDropHandle::new(tokio::spawn(serving.map(drop)));
+        Self { id, state, turn: tokio::sync::Mutex::default(), serving }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.serving.is_finished()
+    }
+
+    pub fn amend(&self, change: impl FnOnce(&mut Offer)) {
+        change(&mut lock(&self.state).offer);
+    }
+
+    pub fn folder(&self, name: &str) -> Option<Folder> {
+        lock(&self.state).offer.folders.get(name).cloned()
+    }
+
+    /// The [`Survey`](crate::context::Survey) of the files that were listed for this request.
+    pub fn listing(&self, name: &str, filter: &Filter) -> Option<Digest> {
+        *lock(&self.state).listings.get(&(name.to_owned(), filter.clone()))?
+    }
+
+    /// Runs `export` with `sinks` in place. An export does not say which build it belongs to, so
+    /// builds that share a session take turns.
+    pub async fn receiving<T>(&self, sinks: HashMap<usize, Sink>, export: impl Future<Output = T>) -> T {
+        let _turn = self.turn.lock().await;
+        lock(&self.state).sinks = sinks;
+        let outcome = export.await;
+        lock(&self.state).sinks.clear();
+        outcome
+    }
+}
+
+async fn serve(
+    connection: Arc<Connection>,
+    id: String,
+    key: String,
+    state: Arc<Mutex<State>>,
+) -> Result<()> {
+    let (outgoing, writer) = tokio::io::simplex(TUNNEL_CHUNK);
+    let outgoing = ReaderStream::with_capacity(outgoing, TUNNEL_CHUNK)
+        .filter_map(|data| std::future::ready(data.ok().map(|data| Data { data })));
+    let mut request = tonic::Request::new(outgoing);
+    let headers = request.metadata_mut();
+    headers.insert("x-docker-expose-session-uuid", id.parse()?);
+    headers.insert("x-docker-expose-session-name", "vbake".parse()?);
+    headers.insert("x-docker-expose-session-sharedkey", key.parse()?);
+    for method in ANNOUNCED {
+        headers.append("x-docker-expose-session-grpc-method", method.parse()?);
+    }
+    let incoming = connection.converse("/moby.buildkit.v1.Control/Session", request).await?;
+    let reader = StreamReader::new(incoming.map_ok(|part: Data| part.data).map_err(io::Error::other));
+    let service = hyper::service::service_fn(move |call| route(&state, call).map(Ok::<_, Infallible>));
+    hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_concurrent_streams(None)
+        .max_pending_accept_reset_streams(usize::MAX)
+        // Every line of an ignore file arrives as a header.
+        .max_header_list_size(LARGEST_MESSAGE as u32)
+        .serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service)
+        .await?;
+    Ok(())
+}
+
+fn route(shared: &Arc<Mutex<State>>, call: Call) -> Reply {
+    let path = call.uri().path().to_owned();
+    let (service, method) = path.rsplit_once('/').unwrap_or_default();
+    let state = shared.clone();
+    match (service.rsplit('.').next().unwrap_or_default(), method) {
+        ("Health", "Check") => rpc::unary(call, |()| async {
+            Ok(HealthCheckResponse { status: ServingStatus::Serving.into() })
+        }),
+        ("FileSync", "DiffCopy") => send_folder(state, call),
+        ("FileSend", "DiffCopy") => receive_export(&state, call),
+        ("Auth", "Credentials") => rpc::unary(call, move |host: Data| {
+            log_in(lock(&state).offer.keychain.clone(), host.text())
+        }),
+        ("Secrets", "GetSecret") => rpc::unary(call, |id: Data| async move {
+            let data = lock(&state).offer.secrets.get(&id.text()).cloned();
+            Ok(Data { data: data.ok_or_else(|| missing("secret", &id.text()))? })
+        }),
+        ("SSH", "CheckAgent") => {
+            rpc::unary(call, |id: Data| async move { agent(&state, &id.text()).map(drop) })
+        }
+        ("SSH", "ForwardAgent") => {
+            let socket = agent(&state, &rpc::header(&call, "buildkit.ssh.id"));
+            rpc::stream(call, |parts, answers| async { forward(socket?, parts, answers).await })
+        }
+        ("Content", method) => {
+            let name = rpc::header(&call, "buildkit-attachable-store-id");
+            match lock(shared).offer.layouts.get(&name) {
+                Some(layout) => content::route(layout.clone(), method, call),
+                None => rpc::refuse(missing("store", &name)),
+            }
+        }
+        _ => rpc::refuse(Status::unimplemented(path)),
+    }
+}
+
+fn missing(kind: &str, name: &str) -> Status {
+    Status::not_found(format!("the target has no {kind} `{name}`"))
+}
+
+fn send_folder(state: Arc<Mutex<State>>, call: Call) -> Reply {
+    let name = rpc::header(&call, "dir-name");
+    let Some(folder) = lock(&state).offer.folders.get(&name).cloned() else {
+        return rpc::refuse(missing("folder", &name));
+    };
+    let filter = Filter {
+        include: rpc::headers(&call, "include-patterns"),
+        exclude: rpc::headers(&call, "exclude-patterns"),
+        follow: rpc::headers(&call, "followpaths"),
+    };
+    let key = (name, filter.clone());
+    let described = move |survey| {
+        let mut state = lock(&state);
+        let known = state.listings.entry(key).or_insert(Some(survey));
+        *known = known.filter(|known| *known == survey);
+    };
+    rpc::stream(call, |packets, answers| send::send(folder, filter, packets, answers, described))
+}
+
+fn receive_export(state: &Mutex<State>, call: Call) -> Reply {
+    // BuildKit 0.8 has only one exporter, and does not number it.
+    let position = rpc::header(&call, "buildkit-attachable-exporter-id").parse().unwrap_or(0);
+    let sinks = &mut lock(state).sinks;
+    match sinks.remove(&position) {
+        Some(Sink::Files(inbox)) => {
+            // Each platform sends its files in a call of its own.
+            sinks.insert(position, Sink::Files(inbox.clone()));
+            rpc::stream(call, |packets, answers| receive::receive_files(inbox, packets, answers))
+        }
+        Some(Sink::Bytes(writer)) => rpc::stream(call, |parts, answers: Answers<Data>| async move {
+            let _open_until_written = answers;
+            receive::receive_bytes(writer, parts).await
+        }),
+        None => rpc::refuse(missing("output", &position.to_string())),
+    }
+}
+
+async fn log_in(keychain: Option<Keychain>, host: String) -> Result<CredentialsResponse> {
+    let Some(keychain) = keychain else { return Ok(CredentialsResponse::default()) };
+    let login = keychain.get(&host).await?.unwrap_or_default();
+    Ok(match login.identity_token.as_str() {
+        "" => CredentialsResponse { username: login.username, secret: login.password },
+        _ => CredentialsResponse { username: String::new(), secret: login.identity_token },
+    })
+}
+
+fn agent(state: &Mutex<State>, id: &str) -> Result<PathBuf> {
+    let id = if id.is_empty() { "default" } else { id };
+    Ok(lock(state).offer.agents.get(id).cloned().ok_or_else(|| missing("ssh entry", id))?)
+}
+
+async fn forward(socket: PathBuf, mut parts: Streaming<Data>, answers: Answers<Data>) -> Result<()> {
+    let agent = tokio::net::UnixStream::connect(&socket).await;
+    let agent = agent.with_context(|| format!("no SSH agent is at `{}`", socket.display()))?;
+    let (reader, mut writer) = agent.into_split();
+    let asking = async move {
+        while let Some(part) = parts.message().await? {
+            writer.write_all(&part.data).await?;
+        }
+        anyhow::Ok(())
+    };
+    let answering = async {
+        let mut replies = ReaderStream::new(reader);
+        while let Some(data) = replies.try_next().await? {
+            answers.send(Data { data }).await?;
+        }
+        anyhow::Ok(())
+    };
+    tokio::try_join!(asking, answering).map(drop)
+}

@@ -1,0 +1,113 @@
+//! Sending a folder: every entry is described, and the daemon asks for the files that it lacks.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::FileType;
+use tokio::sync::mpsc;
+use tonic::Streaming;
+
+use super::rpc::Answers;
+use crate::context::{Content, Entry, Filter, Folder, Survey, walk};
+use crate::digest::Digest;
+use crate::engine::buildkit::wire::{Packet, Stat, mode};
+
+const CHUNK: usize = 128 << 10;
+
+/// Serves one transfer. `described` is given the survey of what was listed.
+pub async fn send(
+    folder: Folder,
+    filter: Filter,
+    mut packets: Streaming<Packet>,
+    answers: Answers<Packet>,
+    described: impl FnOnce(Digest) + Send + 'static,
+) -> Result<()> {
+    let (requests, requested) = mpsc::unbounded_channel();
+    let sending = tokio::task::spawn_blocking(move || {
+        let (files, survey) = describe(&folder, &filter, &answers)?;
+        described(survey);
+        serve(files, requested, &answers)
+    });
+    // Requests are taken as they come, or the daemon would stop reading what it asked for earlier.
+    let listening = async move {
+        while let Some(packet) = packets.message().await? {
+            let is_last = packet.kind != Packet::REQUEST;
+            if requests.send(packet).is_err() || is_last {
+                break;
+            }
+        }
+        anyhow::Ok(())
+    };
+    tokio::try_join!(async { sending.await? }, listening).map(drop)
+}
+
+fn describe(
+    folder: &Folder,
+    filter: &Filter,
+    answers: &Answers<Packet>,
+) -> Result<(HashMap<u32, Content>, Digest)> {
+    let mut files = HashMap::new();
+    let mut survey = Survey::default();
+    let mut ids = 0..;
+    walk(folder, filter, |mut entry| {
+        survey.add(&entry)?;
+        let content = std::mem::take(&mut entry.content);
+        let stat = stat_of(entry);
+        files.extend(ids.next().filter(|_| stat.mode & mode::TYPE == 0).map(|id| (id, content)));
+        Ok(answers.blocking_send(Packet { stat: Some(stat), ..Packet::default() })?)
+    })?;
+    answers.blocking_send(Packet::new(Packet::STAT, 0, ""))?;
+    Ok((files, survey.finish()))
+}
+
+fn serve(
+    mut files: HashMap<u32, Content>,
+    mut requested: mpsc::UnboundedReceiver<Packet>,
+    answers: &Answers<Packet>,
+) -> Result<()> {
+    let mut buffer = vec![0; CHUNK];
+    while let Some(packet) = requested.blocking_recv() {
+        match packet.kind {
+            Packet::REQUEST => {
+                let content = files.remove(&packet.id);
+                let mut file = content.context("the builder asked for an unlisted file")?.open()?;
+                // The empty packet at the end says that the file is complete.
+                let mut count = 1;
+                while count > 0 {
+                    count = file.read(&mut buffer)?;
+                    let data = buffer[..count].to_vec();
+                    answers.blocking_send(Packet::new(Packet::DATA, packet.id, data))?;
+                }
+            }
+            Packet::FINISH => answers.blocking_send(Packet::new(Packet::FINISH, 0, ""))?,
+            _ => bail!("{}", String::from_utf8_lossy(&packet.data)),
+        }
+    }
+    Ok(())
+}
+
+fn stat_of(entry: Entry) -> Stat {
+    let kind = match entry.file_type() {
+        FileType::Directory => mode::FOLDER,
+        FileType::Symlink => mode::LINK,
+        FileType::Fifo => mode::PIPE,
+        FileType::BlockDevice => mode::DEVICE,
+        FileType::CharacterDevice => mode::DEVICE | mode::CHARACTER,
+        // As with Docker, a socket arrives as an empty file.
+        FileType::RegularFile | FileType::Socket | FileType::Unknown => 0,
+    };
+    let special = [(0o4000, mode::SET_USER), (0o2000, mode::SET_GROUP), (0o1000, mode::STICKY)];
+    let special = special.iter().filter(|(unix, _)| entry.mode & unix != 0).map(|(_, go)| go);
+    Stat {
+        mode: kind | special.sum::<u32>() | entry.mode & 0o777,
+        path: entry.path.into_os_string().into_vec(),
+        size: entry.size as i64,
+        modified: entry.modified,
+        link: entry.link.unwrap_or_default().into_os_string().into_vec(),
+        major: rustix::fs::major(entry.device as _) as i64,
+        minor: rustix::fs::minor(entry.device as _) as i64,
+        attributes: entry.attributes,
+    }
+}

@@ -1,0 +1,95 @@
+//! Sessions shared between builds, so that a folder which many of them read is sent once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+use super::build::Request;
+use super::client::Client;
+use super::session::{Offer, Session};
+use crate::context::Folder;
+use crate::digest::Digest;
+
+/// How many sessions stay open for builds that may yet come.
+const MOST_IDLE: usize = 64;
+const DOCKERFILE: &str = "dockerfile";
+
+pub(super) type Pool = Mutex<HashMap<Digest, Arc<Session>>>;
+
+/// The sessions that one build needs, kept open for as long as this is.
+#[derive(Clone)]
+pub struct Sessions {
+    pub own: Arc<Session>,
+    folders: Vec<Arc<Session>>,
+}
+
+impl Sessions {
+    pub fn by_id(&self, id: &str) -> Option<&Session> {
+        self.folders.iter().chain([&self.own]).map(Arc::as_ref).find(|session| session.id() == id)
+    }
+}
+
+impl Client {
+    /// Serves `offer`, and tells `request` where to find its folders.
+    pub async fn serve(&self, offer: Offer, request: &mut Request) -> Result<Sessions> {
+        // Both arrived in BuildKit 0.13, and only this one can be asked about.
+        if !self.features().await?.has("exporter.multiple") {
+            return self.serve_as_one(offer, request).await;
+        }
+        let mut folders = Vec::new();
+        for (name, folder) in &offer.folders {
+            let folder = [(name.clone(), folder.clone())].into();
+            let offer = Offer { folders: folder, ..Offer::default() };
+            let session = self.pooled(folders_key(&offer), offer).await?;
+            request.options.insert(format!("local-sessionid:{name}"), session.id().into());
+            folders.push(session);
+        }
+        // An older frontend knows only the build's own session, so that has the folders too.
+        let own = Session::open(self.connection().await?, &folders_key(&offer), offer);
+        Ok(Sessions { own: Arc::new(own), folders })
+    }
+
+    /// An older daemon reads folders only from a build's own session, so builds with the same
+    /// folders and secrets share all of one.
+    async fn serve_as_one(&self, mut offer: Offer, request: &mut Request) -> Result<Sessions> {
+        let dockerfile = offer.folders.remove(DOCKERFILE);
+        let layouts = std::mem::take(&mut offer.layouts);
+        let context = offer.folders.get("context").map(Folder::identity);
+        let secrets: Vec<_> = offer.secrets.iter().map(|(id, value)| (id, Digest::of(value))).collect();
+        let agents = format!("{:?}", offer.agents);
+        let own = self.pooled(Digest::of_json(&(folders_key(&offer), secrets, agents)), offer).await?;
+        own.amend(|offer| offer.layouts.extend(layouts));
+        if let Some(folder) = dockerfile {
+            let mut name = DOCKERFILE.to_owned();
+            if Some(folder.identity()) != context {
+                name = format!("{DOCKERFILE}-{}", folder.identity().short());
+                request.options.insert("dockerfilekey".into(), name.clone());
+            }
+            own.amend(|offer| drop(offer.folders.entry(name).or_insert(folder)));
+        }
+        Ok(Sessions { own, folders: Vec::new() })
+    }
+
+    async fn pooled(&self, key: Digest, offer: Offer) -> Result<Arc<Session>> {
+        let mut pool = self.sessions.lock().await;
+        if let Some(session) = pool.get(&key).filter(|session| !session.is_closed()) {
+            return Ok(session.clone());
+        }
+        let is_idle = |session: &Arc<Session>| Arc::strong_count(session) == 1;
+        if pool.values().filter(|session| is_idle(session)).count() >= MOST_IDLE {
+            pool.retain(|_, session| !is_idle(session));
+        }
+        let session = Arc::new(Session::open(self.connection().await?, &folders_key(&offer), offer));
+        pool.insert(key, session.clone());
+        Ok(session)
+    }
+}
+
+/// The daemon trusts sizes and times among folders with one key, so no two folders may share it.
+fn folders_key(offer: &Offer) -> Digest {
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let folders = offer.folders.iter().map(|(name, folder)| (name, folder.identity()));
+    Digest::of_json(&(machine, folders.collect::<Vec<_>>()))
+}

@@ -1,0 +1,124 @@
+//! What a frontend made of a Dockerfile: a definition for each platform, and metadata.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use prost::Message;
+use serde_json::json;
+
+use super::build::Request;
+use super::status::Base64;
+use super::wire;
+use crate::context::Filter;
+use crate::error::Problem;
+
+const IMAGE_CONFIG: &str = "containerimage.config";
+
+#[derive(Clone, Default)]
+pub struct Solved {
+    encoded: Bytes,
+    /// By platform. A result for only one has it under the empty name.
+    refs: BTreeMap<String, wire::Ref>,
+    metadata: BTreeMap<String, Vec<u8>>,
+}
+
+/// Something that a definition reads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Folder { session: String, name: String, filter: Filter },
+    Image(String),
+    /// Any other address, with whether a digest or commit fixes what it gives.
+    Remote { address: String, pinned: bool },
+}
+
+impl Solved {
+    pub(super) fn decode(encoded: Bytes) -> Result<Self, Problem> {
+        let result = wire::FrontendResult::decode(encoded.clone()).map_err(garbled)?;
+        let mut refs = result.by_platform.unwrap_or_default().refs;
+        refs.extend(result.single.map(|single| (String::new(), single)));
+        Ok(Self { encoded, refs, metadata: result.metadata })
+    }
+
+    pub(super) fn encoded(&self) -> Bytes {
+        self.encoded.clone()
+    }
+
+    /// An empty result, such as that of `FROM scratch`, has no id.
+    pub(super) fn ids(&self) -> impl Iterator<Item = &str> {
+        self.refs.values().map(|result| result.id.as_str()).filter(|id| !id.is_empty())
+    }
+
+    pub fn metadata(&self) -> impl Iterator<Item = (String, String)> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        self.metadata.iter().map(move |(key, value)| (key.clone(), text(value)))
+    }
+
+    /// The definition of a result for one platform.
+    pub fn definition(&self) -> Bytes {
+        self.refs.values().next().map(|result| result.definition.clone()).unwrap_or_default()
+    }
+
+    /// Makes this result the named context `context` of `request`, as the input `input`.
+    pub fn offer(&self, request: &mut Request, context: &str, input: &str) {
+        for (platform, result) in &self.refs {
+            let qualified = |name: &str, joint: &str| match platform.as_str() {
+                "" => name.to_owned(),
+                platform => format!("{name}{joint}{platform}"),
+            };
+            let (context, input) = (qualified(context, "::"), qualified(input, "::"));
+            request.options.insert(format!("context:{context}"), format!("input:{input}"));
+            if let Some(config) = self.metadata.get(&qualified(IMAGE_CONFIG, "/")) {
+                let metadata = json!({ IMAGE_CONFIG: Base64(config.clone()) });
+                request.options.insert(format!("input-metadata:{input}"), metadata.to_string());
+            }
+            request.inputs.insert(input, result.definition.clone());
+        }
+    }
+
+    pub fn sources(&self) -> Result<BTreeSet<Source>, Problem> {
+        let mut sources = BTreeSet::new();
+        for result in self.refs.values() {
+            let definition = wire::Definition::decode(result.definition.clone()).map_err(garbled)?;
+            for source in definition.operations.into_iter().filter_map(|op| op.source) {
+                sources.insert(Source::of(source)?);
+            }
+        }
+        Ok(sources)
+    }
+}
+
+impl Source {
+    fn of(wire::Backend { kind: address, attributes }: wire::Backend) -> Result<Self, Problem> {
+        let list = |key| {
+            let list = attributes.get(key).map_or("null", String::as_str);
+            serde_json::from_str(list).map(Option::unwrap_or_default).map_err(garbled)
+        };
+        Ok(match address.split_once("://") {
+            Some(("local", name)) => Self::Folder {
+                session: attributes.get("local.session").cloned().unwrap_or_default(),
+                name: name.into(),
+                filter: Filter {
+                    include: list("local.includepattern")?,
+                    exclude: list("local.excludepatterns")?,
+                    follow: list("local.followpaths")?,
+                },
+            },
+            Some(("docker-image", reference)) => Self::Image(reference.into()),
+            Some(("oci-layout", _)) => Self::Remote { address, pinned: true },
+            other => {
+                let has_checksum = attributes.keys().any(|key| key.ends_with(".checksum"));
+                let pinned = has_checksum || matches!(other, Some(("git", url)) if names_a_commit(url));
+                Self::Remote { address, pinned }
+            }
+        })
+    }
+}
+
+fn names_a_commit(url: &str) -> bool {
+    let revision = url.split_once('#').and_then(|(_, fragment)| fragment.split(':').next());
+    revision.is_some_and(|text| matches!(text.len(), 40 | 64) && hex::decode(text).is_ok())
+}
+
+fn garbled(error: impl std::error::Error) -> Problem {
+    Problem::failed(format!("cannot read the frontend's result: {error}"))
+}
