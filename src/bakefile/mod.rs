@@ -19,4 +19,4 @@ pub use kinds::{
     Secret, Select, Source, Ssh, Target, Ulimit, Wheel,
 };
 pub use load::{Fallback, Remote, Request};
-pub use text::csv_pairs;
+pub use text::{csv_pairs, parse_bool, switch};

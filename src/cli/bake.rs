@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::definition;
 use super::session::{self, Session};
+use super::{definition, targets};
 use crate::atomic;
 use crate::bakefile::Fallback;
 use crate::environment::Environment;
 use crate::event::Outcome;
 use crate::plan::{Plan, Selector};
-use crate::steps::{Execution, Options, Purpose};
+use crate::steps::{Execution, Options, Purpose, target};
 use crate::ui::{self, report, summary};
 
 pub const BAKE_EXAMPLES: &str = "Examples:
@@ -86,6 +86,10 @@ struct Reports {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
+    /// Write each target's digests and provenance as JSON, as buildx does
+    #[arg(long, value_name = "FILE")]
+    metadata_file: Option<PathBuf>,
+
     /// Write JUnit XML, with a test case for each step
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -105,8 +109,14 @@ pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<Ex
         Flavour::Bake => (Fallback::Refuse, Execution::FailFast),
         Flavour::Matrix => (Fallback::WheelsAndJobs, Execution::DeferError),
     };
-    let Some(bakefile) = definition.load(environment, fallback)? else {
+    let Some(bakefile) = targets::load(&definition, &session, environment, fallback)? else {
         return Ok(ExitCode::SUCCESS);
+    };
+    target::check_destinations(&bakefile, environment.working_dir())?;
+    let targets = target::Settings {
+        wants_metadata: reports.metadata_file.is_some(),
+        origin: definition.remote().map(|remote| remote.url),
+        ..target::Settings::default()
     };
     let plan = Plan::new(bakefile, &running.only, &running.rebuild)?;
     let options = Options {
@@ -114,7 +124,13 @@ pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<Ex
         execution: running.execution.unwrap_or(execution),
         step_limit: running.jobs.map(NonZeroUsize::get),
         skip_unchanged: running.skip_unchanged.unwrap_or(flavour == Flavour::Matrix),
-        reports: reports.wanted().map(|(path, _)| path.clone()).collect(),
+        reports: reports
+            .wanted()
+            .map(|(path, _)| path)
+            .chain(&reports.metadata_file)
+            .cloned()
+            .collect(),
+        targets: targets.clone(),
     };
     let session = Session::new(session, environment)?;
     let finished = session.run(plan, options)?;
@@ -132,7 +148,12 @@ pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<Ex
     for (path, render) in reports.wanted() {
         atomic::write(path, render(&outcomes, finished.elapsed))?;
     }
-    Ok(code)
+    let mut results = targets.results();
+    if let Some(path) = &reports.metadata_file {
+        targets::write_metadata(path, &results, environment)?;
+    }
+    let has_findings = targets::print(&mut results)?;
+    Ok(if has_findings && code == ExitCode::SUCCESS { ExitCode::FAILURE } else { code })
 }
 
 type Render = fn(&[&Outcome], Duration) -> String;

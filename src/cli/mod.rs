@@ -11,6 +11,7 @@ mod logs;
 mod manual;
 mod session;
 mod shell;
+mod targets;
 mod why;
 
 use std::process::ExitCode;

@@ -37,7 +37,11 @@ pub struct Hosts {
 #[group(skip)]
 pub struct Args {
     #[command(flatten)]
-    hosts: Hosts,
+    pub hosts: Hosts,
+
+    /// Build targets with this builder, Docker context or buildkitd address [env: BUILDX_BUILDER]
+    #[arg(long, value_name = "NAME")]
+    pub builder: Option<String>,
 
     /// Share results through `type=local,dir=DIR` or `type=registry,ref=REPOSITORY`; add
     /// `,mode=read` for builds that are not to write to it
@@ -81,6 +85,9 @@ impl<'a> Session<'a> {
         raise_open_file_limit();
         let caches = &self.args.result_cache;
         options.reports.extend(caches.iter().filter_map(CacheSpec::folder).map(Into::into));
+
+        options.targets.builder.clone_from(&self.args.builder);
+        options.targets.wants_raw_status = self.mode == Mode::Rawjson;
 
         let mode = match (&options.purpose, self.mode) {
             (Purpose::Forecast, _) => Mode::Quiet,

@@ -100,17 +100,17 @@ impl Folder {
         Self::Made { identity: Digest::of_json(tree), entries: Arc::new(entries) }
     }
 
-    /// A folder that holds `bytes` under each of `names`.
-    pub fn of_bytes(names: &[&str], bytes: Bytes) -> Self {
+    /// A folder that holds just `files`.
+    pub fn of_files(files: &[(&str, &[u8])]) -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let entry = |name: &&str| Entry {
+        let entry = |&(name, bytes): &(&str, &[u8])| Entry {
             size: bytes.len() as u64,
             modified: now.as_nanos() as i64,
-            content: Content::Bytes(bytes.clone()),
+            content: Content::Bytes(Bytes::copy_from_slice(bytes)),
             ..Entry::made(Path::new(name), 0o100_644)
         };
-        let entries = names.iter().map(entry).map(|entry| (entry.path.clone(), entry)).collect();
-        Self::Made { identity: Digest::of(&bytes), entries: Arc::new(entries) }
+        let entries = files.iter().map(entry).map(|entry| (entry.path.clone(), entry)).collect();
+        Self::Made { identity: Digest::of_json(&files), entries: Arc::new(entries) }
     }
 
     /// Stands for the place of a folder on disk, and for the content of a made one.
@@ -124,7 +124,9 @@ impl Folder {
     /// The bytes of the file at `path`, if there is one.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Option<Vec<u8>>> {
         let content = match self {
-            Self::Disk(root) => Some(root.join(path)).filter(|path| path.is_file()).map(Content::File),
+            Self::Disk(root) => {
+                Some(root.join(path)).filter(|path| path.is_file()).map(Content::File)
+            }
             Self::Made { entries, .. } => entries.get(path.as_ref()).map(|e| e.content.clone()),
         };
         let Some(content) = content else { return Ok(None) };
@@ -138,7 +140,8 @@ impl Folder {
         match self {
             Self::Disk(root) => {
                 let mut children = Vec::new();
-                for child in unless_gone(fs_err::read_dir(root.join(folder)))?.into_iter().flatten() {
+                for child in unless_gone(fs_err::read_dir(root.join(folder)))?.into_iter().flatten()
+                {
                     let child = child?;
                     let name = child.file_name();
                     if !name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {

@@ -1,11 +1,15 @@
 //! Walking and matching files, and describing them by content.
 
+mod folder;
 mod patterns;
 mod scan;
 mod stamp;
 mod tree;
+mod walk;
 
+pub use folder::{Content, Entry, Folder};
 pub use patterns::{Pattern, Patterns, Verdict, clean_path};
 pub use scan::{KnownFiles, Listing, Selection};
 pub use stamp::Stamp;
 pub use tree::{FileNode, Node, Tree};
+pub use walk::{Filter, Survey, walk};

@@ -51,7 +51,11 @@ impl Survey {
 }
 
 /// Visits what `filter` selects, depth first, with every folder before what it holds.
-pub fn walk(folder: &Folder, filter: &Filter, visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+pub fn walk(
+    folder: &Folder,
+    filter: &Filter,
+    visit: impl FnMut(Entry) -> Result<()>,
+) -> Result<()> {
     let mut include = filter.include.clone();
     let followed = follow_links(folder, &filter.follow)?;
     if !followed.is_empty() && !followed.contains(".") {
@@ -97,7 +101,8 @@ impl<V: FnMut(Entry) -> Result<()>> Walk<'_, V> {
             let ignored = excluded.matched_in_walk();
             if !unwanted && !ignored {
                 // Docker lists a file on which its two ways of matching disagree, but sends no bytes.
-                let readable = (self.include.is_empty() || included.matched()) && !excluded.matched();
+                let readable =
+                    (self.include.is_empty() || included.matched()) && !excluded.matched();
                 self.announce(&path, readable)?;
                 if is_folder {
                     self.descend(&path, &included, &excluded)?;
@@ -176,7 +181,9 @@ fn link_targets(folder: &Folder, path: &str) -> Result<Vec<String>> {
 /// Drops each path that lies below the one before it.
 fn without_nested(paths: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut paths = Vec::from_iter(paths);
-    paths.dedup_by(|path, kept| path.strip_prefix(&**kept).is_some_and(|rest| rest.starts_with('/')));
+    paths.dedup_by(|path, kept| {
+        path.strip_prefix(&**kept).is_some_and(|rest| rest.starts_with('/'))
+    });
     paths
 }
 

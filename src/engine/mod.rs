@@ -1,6 +1,7 @@
 //! Container engines and BuildKit.
 
 pub mod builder;
+pub mod buildkit;
 pub mod capture;
 pub mod connect;
 pub mod docker;

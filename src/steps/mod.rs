@@ -12,6 +12,7 @@ mod runner;
 mod secret;
 mod source;
 mod step;
+pub mod target;
 mod transfer;
 mod wheel;
 mod workplace;
@@ -29,6 +30,7 @@ async fn perform(step: &Step) -> Result<Product> {
         Body::Job(job) => job::run(step, job).await,
         Body::Wheel(body) => wheel::run(step, body).await,
         Body::Source(source) => source::run(step, source).await,
+        Body::Target(target) => target::run(step, target).await,
         _ => bail!("this kind of step cannot run yet"),
     }
 }

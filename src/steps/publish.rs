@@ -25,6 +25,10 @@ use crate::store::{Ledger, Published, Store};
 pub struct Claims(Mutex<HashMap<PathBuf, (String, Node)>>);
 
 impl Claims {
+    pub fn has(&self, path: &Path) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).contains_key(path)
+    }
+
     /// Refuses a path that another step has given other bytes.
     pub fn claim(&self, step: &str, path: &Path, node: &Node) -> Result<(), Problem> {
         let mut claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);

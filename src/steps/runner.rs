@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fleet::Fleet;
 use super::step::{Step, Verdict};
-use super::{job, publish};
+use super::{job, publish, target};
 use crate::bakefile::Kind;
 use crate::environment::Environment;
 use crate::event::{Event, Events, Outcome, PlannedStep, StepEvent};
@@ -46,13 +46,15 @@ pub struct Options {
     pub skip_unchanged: bool,
     /// Files that vbake itself writes, which are therefore no job's input.
     pub reports: Vec<std::path::PathBuf>,
+    pub targets: target::Settings,
 }
 
 impl Options {
     /// A build server's defaults.
     pub fn new(purpose: Purpose) -> Self {
         let execution = Execution::DeferError;
-        Self { purpose, execution, step_limit: None, skip_unchanged: true, reports: Vec::new() }
+        let (reports, targets) = Default::default();
+        Self { purpose, execution, step_limit: None, skip_unchanged: true, reports, targets }
     }
 }
 
@@ -81,6 +83,7 @@ pub struct Run {
     pub verdicts: Vec<OnceLock<Verdict>>,
     pub scans: job::Scans,
     pub claims: publish::Claims,
+    pub builders: target::Shared,
 }
 
 /// Runs the plan until it ends or `interrupt` fires, and gives each step's outcome in plan order.
@@ -133,6 +136,7 @@ impl Run {
             verdicts: histories.iter().map(|_| OnceLock::new()).collect(),
             scans: job::Scans::default(),
             claims: publish::Claims::default(),
+            builders: target::Shared::default(),
             histories,
             plan,
             environment,

@@ -50,6 +50,12 @@ pub struct Delivery {
     pub internal: bool,
 }
 
+impl Delivery {
+    pub fn internal() -> Self {
+        Self { internal: true, ..Self::default() }
+    }
+}
+
 type Ending = Shared<BoxFuture<'static, Result<Attributes, tonic::Status>>>;
 
 pub struct Build {
@@ -92,8 +98,9 @@ impl Build {
             exporters: delivery.exporters.clone(),
         };
         let solving = AbortOnDropHandle::new(tokio::spawn(run(connection.clone(), solve)));
-        let ending = solving
-            .map(|joined| joined.unwrap_or_else(|error| Err(tonic::Status::from_error(error.into()))));
+        let ending = solving.map(|joined| {
+            joined.unwrap_or_else(|error| Err(tonic::Status::from_error(error.into())))
+        });
         let ending = ending.boxed().shared();
         Self { id, builder: builder.into(), connection, frontend, ending, watching: None }
     }
@@ -104,7 +111,8 @@ impl Build {
 
     /// Passes all status, from the start of the build, to `watcher`.
     pub fn watch(&mut self, watcher: mpsc::Sender<Status>) {
-        let (connection, id, ending) = (self.connection.clone(), self.id.clone(), self.ending.clone());
+        let (connection, id, ending) =
+            (self.connection.clone(), self.id.clone(), self.ending.clone());
         self.watching = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             while let Err(status) = relay_status(&connection, &id, &ending, &watcher).await {
                 if !is_not_yet_known(&status) || ending.peek().is_some() {
@@ -126,10 +134,26 @@ impl Build {
             allow_result: true,
             allow_definitions: true,
             inputs: inputs.collect(),
+            ..Default::default()
         };
         let answer = self.ask("/moby.buildkit.v1.frontend.LLBBridge/Solve", solve).await;
         let answer: wire::FrontendAnswer = self.or_fail(answer).await?;
         Solved::decode(answer.result)
+    }
+
+    /// Takes a share in the results of `solved`, which another build has evaluated.
+    pub async fn adopt(&mut self, solved: &Solved) -> Result<(), Problem> {
+        for definition in solved.definitions() {
+            let solve = wire::FrontendSolve {
+                definition,
+                allow_result: true,
+                evaluate: true,
+                ..Default::default()
+            };
+            let answer = self.ask("/moby.buildkit.v1.frontend.LLBBridge/Solve", solve).await;
+            self.or_fail::<()>(answer).await?;
+        }
+        Ok(())
     }
 
     /// Does the work of `solved`, short of exporting it.
@@ -195,7 +219,11 @@ impl Build {
     }
 
     /// Calls the build's gateway. A build that the daemon refuses never gets one.
-    pub(super) async fn ask<Q, A>(&self, method: &'static str, question: Q) -> Result<A, tonic::Status>
+    pub(super) async fn ask<Q, A>(
+        &self,
+        method: &'static str,
+        question: Q,
+    ) -> Result<A, tonic::Status>
     where
         Q: Message + Clone + 'static,
         A: Message + Default + 'static,

@@ -71,7 +71,12 @@ impl Client {
         self.features.get_or_try_init(|| self.probe()).await
     }
 
-    pub async fn open(&self, session: &Session, request: &Request, delivery: &Delivery) -> Result<Build> {
+    pub async fn open(
+        &self,
+        session: &Session,
+        request: &Request,
+        delivery: &Delivery,
+    ) -> Result<Build> {
         Ok(Build::open(&self.name, self.connection().await?, session.id(), request, delivery))
     }
 
@@ -81,7 +86,8 @@ impl Client {
             tokio::time::sleep(self.deadline / 6).await;
             // Any answer will do, and broken connections are noticed by the calls on them.
             let Some(connection) = self.connections.lock().await.first().cloned() else { continue };
-            let check = connection.call::<(), ()>("/grpc.health.v1.Health/Check", tonic::Request::new(()));
+            let check =
+                connection.call::<(), ()>("/grpc.health.v1.Health/Check", tonic::Request::new(()));
             if tokio::time::timeout(self.deadline, check).await.is_err() {
                 return self.silent();
             }
@@ -104,12 +110,15 @@ impl Client {
             return Ok(roomy.clone());
         }
         let stream = match self.node.engine() {
-            Some(_) => tokio::time::timeout(self.deadline, self.node.dial()).await.map_err(|_| self.silent())??,
+            Some(_) => tokio::time::timeout(self.deadline, self.node.dial())
+                .await
+                .map_err(|_| self.silent())??,
             // Its container may have to be pulled and started first.
             None => self.node.dial().await?,
         };
         let connection = Connection::over(stream).await;
-        let connection = connection.map_err(|error| self.explain(&tonic::Status::from_error(error.into())));
+        let connection =
+            connection.map_err(|error| self.explain(&tonic::Status::from_error(error.into())));
         connections.push(Arc::new(connection?));
         Ok(connections[connections.len() - 1].clone())
     }
@@ -120,8 +129,13 @@ impl Client {
 
     /// Only a build's gateway tells the capabilities, and some engines report no version.
     async fn probe(&self) -> Result<Features> {
-        let delivery = Delivery { internal: true, ..Delivery::default() };
-        let build = Build::open(&self.name, self.connection().await?, "", &Request::default(), &delivery);
+        let build = Build::open(
+            &self.name,
+            self.connection().await?,
+            "",
+            &Request::default(),
+            &Delivery::internal(),
+        );
         let ping = build.ask("/moby.buildkit.v1.frontend.LLBBridge/Ping", ());
         let pong = tokio::time::timeout(self.deadline, ping).await.map_err(|_| self.silent())?;
         let pong: PongResponse = pong.map_err(|status| self.explain(&status))?;
@@ -134,7 +148,12 @@ impl Client {
         });
         let snapshotter = worker.labels.contains_key("org.mobyproject.buildkit.worker.snapshotter");
         Ok(Features {
-            capabilities: pong.llb_caps.into_iter().filter(|cap| cap.enabled).map(|cap| cap.id).collect(),
+            capabilities: pong
+                .llb_caps
+                .into_iter()
+                .filter(|cap| cap.enabled)
+                .map(|cap| cap.id)
+                .collect(),
             platforms: platforms.collect(),
             classic_store: self.node.engine().is_some() && !snapshotter,
             labels: worker.labels.into_iter().collect(),

@@ -24,8 +24,12 @@ impl Client {
     }
 }
 
-async fn provenance(connection: &Connection, build: &str) -> Result<BTreeMap<String, Vec<u8>>, Status> {
-    let request = BuildHistoryRequest { r#ref: build.into(), early_exit: true, ..Default::default() };
+async fn provenance(
+    connection: &Connection,
+    build: &str,
+) -> Result<BTreeMap<String, Vec<u8>>, Status> {
+    let request =
+        BuildHistoryRequest { r#ref: build.into(), early_exit: true, ..Default::default() };
     let method = "/moby.buildkit.v1.Control/ListenBuildHistory";
     let mut events = connection.subscribe(method, Request::new(request)).await?;
     let mut record = BuildHistoryRecord::default();

@@ -42,12 +42,15 @@ impl Layout {
         fs_err::create_dir_all(&self.0)?;
         let folder = fs_err::File::open(&self.0)?;
         folder.file().lock().with_context(|| format!("cannot lock `{}`", self.0.display()))?;
-        let annotations = descriptor.as_object_mut().map(|d| d.entry("annotations").or_insert(json!({})));
+        let annotations =
+            descriptor.as_object_mut().map(|d| d.entry("annotations").or_insert(json!({})));
         let annotations = annotations.and_then(Value::as_object_mut).context("bad descriptor")?;
         annotations.insert(TAG.into(), tag.into());
         annotations.extend(name.map(|name| (NAME.into(), name.into())));
         let mut manifests = self.manifests()?;
-        manifests.retain(|old| old["annotations"][TAG] != tag || old["annotations"][NAME].as_str() != name);
+        manifests.retain(|old| {
+            old["annotations"][TAG] != tag || old["annotations"][NAME].as_str() != name
+        });
         manifests.push(descriptor);
         let media_type = "application/vnd.oci.image.index.v1+json";
         let index = json!({"schemaVersion": 2, "mediaType": media_type, "manifests": manifests});
@@ -55,8 +58,12 @@ impl Layout {
         atomic::write(&self.0.join("index.json"), index.to_string())
     }
 
-    /// Removes the blobs that nothing in the index leads to.
-    pub fn remove_unused(&self) -> Result<()> {
+    /// Whether every blob that the index leads to is there.
+    pub fn is_whole(&self) -> Result<bool> {
+        Ok(self.used()?.iter().all(|digest| self.blob(digest).exists()))
+    }
+
+    fn used(&self) -> Result<HashSet<Digest>> {
         let mut used = HashSet::new();
         let mut pending = self.manifests()?;
         while let Some(descriptor) = pending.pop() {
@@ -71,6 +78,12 @@ impl Layout {
                 pending.push(manifest["config"].clone());
             }
         }
+        Ok(used)
+    }
+
+    /// Removes the blobs that nothing in the index leads to.
+    pub fn remove_unused(&self) -> Result<()> {
+        let used = self.used()?;
         for blob in fs_err::read_dir(self.0.join("blobs/sha256"))? {
             let blob = blob?;
             if blob.file_name().to_string_lossy().parse().is_ok_and(|name| !used.contains(&name)) {

@@ -19,7 +19,7 @@ pub use layout::Layout;
 pub use session::{Arrival, ArrivalKind, Inbox, Offer, Session, Sink};
 pub use sharing::Sessions;
 pub use solved::{Solved, Source};
-pub use status::{Base64, Lines, SourceText, Status, Transfer, Vertex, Warning};
+pub use status::{Base64, Log, Status, Transfer, Vertex, Warning};
 pub use wire::{Attributes, Backend};
 
 /// A name for a build or session, in the shape that the daemon's own have.

@@ -57,9 +57,11 @@ impl Client {
         let dockerfile = offer.folders.remove(DOCKERFILE);
         let layouts = std::mem::take(&mut offer.layouts);
         let context = offer.folders.get("context").map(Folder::identity);
-        let secrets: Vec<_> = offer.secrets.iter().map(|(id, value)| (id, Digest::of(value))).collect();
+        let secrets: Vec<_> =
+            offer.secrets.iter().map(|(id, value)| (id, Digest::of(value))).collect();
         let agents = format!("{:?}", offer.agents);
-        let own = self.pooled(Digest::of_json(&(folders_key(&offer), secrets, agents)), offer).await?;
+        let own =
+            self.pooled(Digest::of_json(&(folders_key(&offer), secrets, agents)), offer).await?;
         own.amend(|offer| offer.layouts.extend(layouts));
         if let Some(folder) = dockerfile {
             let mut name = DOCKERFILE.to_owned();
@@ -67,7 +69,7 @@ impl Client {
                 name = format!("{DOCKERFILE}-{}", folder.identity().short());
                 request.options.insert("dockerfilekey".into(), name.clone());
             }
-            own.amend(|offer| drop(offer.folders.entry(name).or_insert(folder)));
+            own.amend(|offer| offer.folders.extend([(name, folder)]));
         }
         Ok(Sessions { own, folders: Vec::new() })
     }
@@ -81,7 +83,8 @@ impl Client {
         if pool.values().filter(|session| is_idle(session)).count() >= MOST_IDLE {
             pool.retain(|_, session| !is_idle(session));
         }
-        let session = Arc::new(Session::open(self.connection().await?, &folders_key(&offer), offer));
+        let session =
+            Arc::new(Session::open(self.connection().await?, &folders_key(&offer), offer));
         pool.insert(key, session.clone());
         Ok(session)
     }

@@ -25,10 +25,17 @@ pub struct Solved {
 /// Something that a definition reads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
-    Folder { session: String, name: String, filter: Filter },
+    Folder {
+        session: String,
+        name: String,
+        filter: Filter,
+    },
     Image(String),
     /// Any other address, with whether a digest or commit fixes what it gives.
-    Remote { address: String, pinned: bool },
+    Remote {
+        address: String,
+        pinned: bool,
+    },
 }
 
 impl Solved {
@@ -53,9 +60,14 @@ impl Solved {
         self.metadata.iter().map(move |(key, value)| (key.clone(), text(value)))
     }
 
+    pub(super) fn definitions(&self) -> Vec<Bytes> {
+        let present = self.refs.values().filter(|result| !result.id.is_empty());
+        present.map(|result| result.definition.clone()).collect()
+    }
+
     /// The definition of a result for one platform.
     pub fn definition(&self) -> Bytes {
-        self.refs.values().next().map(|result| result.definition.clone()).unwrap_or_default()
+        self.definitions().pop().unwrap_or_default()
     }
 
     /// Makes this result the named context `context` of `request`, as the input `input`.
@@ -78,7 +90,8 @@ impl Solved {
     pub fn sources(&self) -> Result<BTreeSet<Source>, Problem> {
         let mut sources = BTreeSet::new();
         for result in self.refs.values() {
-            let definition = wire::Definition::decode(result.definition.clone()).map_err(garbled)?;
+            let definition =
+                wire::Definition::decode(result.definition.clone()).map_err(garbled)?;
             for source in definition.operations.into_iter().filter_map(|op| op.source) {
                 sources.insert(Source::of(source)?);
             }
@@ -107,7 +120,8 @@ impl Source {
             Some(("oci-layout", _)) => Self::Remote { address, pinned: true },
             other => {
                 let has_checksum = attributes.keys().any(|key| key.ends_with(".checksum"));
-                let pinned = has_checksum || matches!(other, Some(("git", url)) if names_a_commit(url));
+                let pinned =
+                    has_checksum || matches!(other, Some(("git", url)) if names_a_commit(url));
                 Self::Remote { address, pinned }
             }
         })

@@ -52,6 +52,8 @@ pub struct Caches {
 
 #[derive(Clone, Message)]
 pub struct FrontendSolve {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub definition: Bytes,
     #[prost(string, tag = "2")]
     pub frontend: String,
     #[prost(btree_map = "string, string", tag = "3")]
@@ -62,6 +64,8 @@ pub struct FrontendSolve {
     pub allow_definitions: bool,
     #[prost(message, repeated, tag = "13")]
     pub inputs: Vec<FrontendInput>,
+    #[prost(bool, tag = "14")]
+    pub evaluate: bool,
 }
 
 /// An entry of a map, spelt out so that an empty definition is still written.

@@ -35,6 +35,8 @@ pub struct Product {
     pub image: Option<Image>,
     /// Where a job ran, or would have, for a wheel's test to run there too.
     pub workplace: Option<Arc<Workplace>>,
+    /// A target's build, if another target builds on it.
+    pub parent: Option<super::target::Parent>,
 }
 
 /// What became of a step that did not fail.

@@ -10,7 +10,9 @@ use super::rpc::{self, Answers, Call, Reply};
 use crate::atomic::DRAFT_PREFIX;
 use crate::digest::{Digest, Hashing};
 use crate::engine::buildkit::Layout;
-use crate::engine::buildkit::wire::{AboutBlob, BlobInfo, BlobPart, BlobWritten, ReadBlob, WriteBlob};
+use crate::engine::buildkit::wire::{
+    AboutBlob, BlobInfo, BlobPart, BlobWritten, ReadBlob, WriteBlob,
+};
 
 const CHUNK: u64 = 256 << 10;
 
@@ -18,7 +20,9 @@ pub fn route(layout: Layout, method: &str, call: Call) -> Reply {
     match method {
         "Info" => rpc::unary(call, |blob: BlobInfo| async move { about(&layout, blob.digest) }),
         // Labels serve containerd's garbage collector, and a plain folder has none.
-        "Update" => rpc::unary(call, |blob: AboutBlob| async move { about(&layout, blob.info.digest) }),
+        "Update" => {
+            rpc::unary(call, |blob: AboutBlob| async move { about(&layout, blob.info.digest) })
+        }
         "Read" => rpc::stream(call, |mut requests, answers| async move {
             let request = requests.message().await?.ok_or_else(rpc::hung_up)?;
             tokio::task::spawn_blocking(move || read(&layout, &request, &answers)).await?
@@ -82,7 +86,8 @@ fn write(
     let folder = layout.0.join("blobs/sha256");
     fs_err::create_dir_all(&folder)?;
     let readable = std::os::unix::fs::PermissionsExt::from_mode(0o644);
-    let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(readable).tempfile_in(folder)?;
+    let draft =
+        tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(readable).tempfile_in(folder)?;
     let mut draft = Hashing::new(draft);
     let (mut offset, mut total, mut expected) = (0, 0, None::<Digest>);
     while let Some(request) = requests.blocking_recv() {
@@ -98,7 +103,8 @@ fn write(
             draft.write_all(&request.data)?;
             offset += request.data.len() as i64;
         }
-        let mut written = BlobWritten { action: request.action, offset, total, digest: String::new() };
+        let mut written =
+            BlobWritten { action: request.action, offset, total, digest: String::new() };
         if request.action == WriteBlob::COMMIT {
             let (file, digest, _) = draft.finish();
             ensure!(expected.is_none_or(|wanted| wanted == digest), "a blob arrived damaged");

@@ -33,7 +33,10 @@ pub struct Arrival {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ArrivalKind {
     Folder,
-    File { sha256: Digest, size: u64 },
+    File {
+        sha256: Digest,
+        size: u64,
+    },
     /// Another name for a file that came earlier.
     HardLink(PathBuf),
     Link(PathBuf),
@@ -62,8 +65,12 @@ impl Inbox {
     /// Checks and notes an entry. For a file whose bytes are needed, gives its path.
     pub(super) fn admit(&self, stat: Stat) -> Result<Option<PathBuf>> {
         let is_plain = !stat.path.contains(&0)
-            && stat.path.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b".."));
-        let [path, link] = [stat.path, stat.link].map(|bytes| PathBuf::from(OsString::from_vec(bytes)));
+            && stat
+                .path
+                .split(|&byte| byte == b'/')
+                .all(|part| !matches!(part, b"" | b"." | b".."));
+        let [path, link] =
+            [stat.path, stat.link].map(|bytes| PathBuf::from(OsString::from_vec(bytes)));
         let mut arrivals = self.arrivals();
         let kind_at = |path: &Path| arrivals.get(path).map(|arrival| &arrival.kind);
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
@@ -73,9 +80,13 @@ impl Inbox {
         let kind = match (stat.mode & mode::TYPE, kind_at(&link)) {
             (mode::FOLDER, _) => ArrivalKind::Folder,
             (mode::LINK, _) => ArrivalKind::Link(link),
-            (0, _) if link.as_os_str().is_empty() => ArrivalKind::File { sha256: Digest::of(""), size: 0 },
+            (0, _) if link.as_os_str().is_empty() => {
+                ArrivalKind::File { sha256: Digest::of(""), size: 0 }
+            }
             (0, Some(ArrivalKind::File { .. })) => ArrivalKind::HardLink(link),
-            (0, _) => bail!("the builder linked `{}` to a file that it did not send", path.display()),
+            (0, _) => {
+                bail!("the builder linked `{}` to a file that it did not send", path.display())
+            }
             _ => ArrivalKind::Special,
         };
         // The platforms of one export may each send the same folder.
@@ -132,7 +143,8 @@ mod tests {
 
     #[test]
     fn privileges_do_not_arrive() {
-        let inbox = admit(&[("su", mode::SET_USER | 0o755, ""), ("disk", mode::DEVICE, "")]).unwrap();
+        let inbox =
+            admit(&[("su", mode::SET_USER | 0o755, ""), ("disk", mode::DEVICE, "")]).unwrap();
         assert_eq!(inbox.arrivals()[Path::new("su")].mode, 0o755);
         assert_eq!(inbox.arrivals()[Path::new("disk")].kind, ArrivalKind::Special);
     }

@@ -119,7 +119,11 @@ impl Session {
 
     /// Runs `export` with `sinks` in place. An export does not say which build it belongs to, so
     /// builds that share a session take turns.
-    pub async fn receiving<T>(&self, sinks: HashMap<usize, Sink>, export: impl Future<Output = T>) -> T {
+    pub async fn receiving<T>(
+        &self,
+        sinks: HashMap<usize, Sink>,
+        export: impl Future<Output = T>,
+    ) -> T {
         let _turn = self.turn.lock().await;
         lock(&self.state).sinks = sinks;
         let outcome = export.await;
@@ -134,7 +138,7 @@ async fn serve(
     key: String,
     state: Arc<Mutex<State>>,
 ) -> Result<()> {
-    let (outgoing, writer) = tokio::io::simplex(TUNNEL_CHUNK);
+    let (writer, outgoing) = tokio::io::duplex(TUNNEL_CHUNK);
     let outgoing = ReaderStream::with_capacity(outgoing, TUNNEL_CHUNK)
         .filter_map(|data| std::future::ready(data.ok().map(|data| Data { data })));
     let mut request = tonic::Request::new(outgoing);
@@ -146,8 +150,10 @@ async fn serve(
         headers.append("x-docker-expose-session-grpc-method", method.parse()?);
     }
     let incoming = connection.converse("/moby.buildkit.v1.Control/Session", request).await?;
-    let reader = StreamReader::new(incoming.map_ok(|part: Data| part.data).map_err(io::Error::other));
-    let service = hyper::service::service_fn(move |call| route(&state, call).map(Ok::<_, Infallible>));
+    let reader =
+        StreamReader::new(incoming.map_ok(|part: Data| part.data).map_err(io::Error::other));
+    let service =
+        hyper::service::service_fn(move |call| route(&state, call).map(Ok::<_, Infallible>));
     hyper::server::conn::http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -228,10 +234,12 @@ fn receive_export(state: &Mutex<State>, call: Call) -> Reply {
             sinks.insert(position, Sink::Files(inbox.clone()));
             rpc::stream(call, |packets, answers| receive::receive_files(inbox, packets, answers))
         }
-        Some(Sink::Bytes(writer)) => rpc::stream(call, |parts, answers: Answers<Data>| async move {
-            let _open_until_written = answers;
-            receive::receive_bytes(writer, parts).await
-        }),
+        Some(Sink::Bytes(writer)) => {
+            rpc::stream(call, |parts, answers: Answers<Data>| async move {
+                let _open_until_written = answers;
+                receive::receive_bytes(writer, parts).await
+            })
+        }
         None => rpc::refuse(missing("output", &position.to_string())),
     }
 }
@@ -250,7 +258,11 @@ fn agent(state: &Mutex<State>, id: &str) -> Result<PathBuf> {
     Ok(lock(state).offer.agents.get(id).cloned().ok_or_else(|| missing("ssh entry", id))?)
 }
 
-async fn forward(socket: PathBuf, mut parts: Streaming<Data>, answers: Answers<Data>) -> Result<()> {
+async fn forward(
+    socket: PathBuf,
+    mut parts: Streaming<Data>,
+    answers: Answers<Data>,
+) -> Result<()> {
     let agent = tokio::net::UnixStream::connect(&socket).await;
     let agent = agent.with_context(|| format!("no SSH agent is at `{}`", socket.display()))?;
     let (reader, mut writer) = agent.into_split();

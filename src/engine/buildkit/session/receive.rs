@@ -70,7 +70,8 @@ fn write(
                 next_id = next_id.checked_add(1).context("the export has too many files")?;
             }
             (Packet::DATA, _) => {
-                let (path, file) = awaited.remove(&packet.id).context("unrequested data arrived")?;
+                let (path, file) =
+                    awaited.remove(&packet.id).context("unrequested data arrived")?;
                 let mut file = file.map_or_else(|| inbox.create(&path).map(Hashing::new), Ok)?;
                 if packet.data.is_empty() {
                     let (_, digest, size) = file.finish();

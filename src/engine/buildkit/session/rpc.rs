@@ -103,7 +103,9 @@ pub fn headers(call: &Call, name: &str) -> Vec<String> {
         if !escaped {
             return text.into_owned();
         }
-        percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
+        percent_encoding::percent_decode_str(&text.replace('+', " "))
+            .decode_utf8_lossy()
+            .into_owned()
     };
     call.headers().get_all(name).iter().map(decode).collect()
 }

@@ -1,0 +1,91 @@
+//! What `bake` does only for targets: remote definitions, the metadata file, and answers to calls.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use super::{block_on, definition, session};
+use crate::bakefile::{self, Bakefile, Fallback, switch};
+use crate::engine::endpoint::Endpoint;
+use crate::environment::Environment;
+use crate::error::Problem;
+use crate::steps::target::{Answer, Fetched, Results, Settings, fetch_definition};
+use crate::{atomic, ui};
+
+/// Loads the definition, through the builder if the command line starts with an address.
+pub fn load(
+    args: &definition::Args,
+    session: &session::Args,
+    environment: &Environment,
+    fallback: Fallback,
+) -> Result<Option<Bakefile>> {
+    let Some(remote) = args.remote() else { return args.load(environment, fallback) };
+    let (local, names): (Vec<String>, _) =
+        args.files.iter().cloned().partition(|name| name.starts_with("cwd://"));
+    let settings = Settings { builder: session.builder.clone(), ..Settings::default() };
+    let fetched = block_on(async {
+        let engine =
+            Endpoint::resolve(session.hosts.addresses.first().map(String::as_str), environment)?;
+        fetch_definition(&remote.url, &names, &settings, engine, environment).await
+    })?;
+    let mut args = args.clone();
+    let mut files = match fetched {
+        Fetched::Tree(files) => files,
+        // With no files beside it, its contexts are those of this machine.
+        Fetched::File(file) => {
+            args.names.retain(|name| !bakefile::is_remote(name));
+            vec![file]
+        }
+    };
+    if !local.is_empty() {
+        files.extend(bakefile::read_files(&local, environment)?);
+    }
+    if files.is_empty() {
+        return Err(Problem::invalid("there is no definition at that address")
+            .hint("name its file with `-f`")
+            .into());
+    }
+    args.load_files(files, environment, fallback)
+}
+
+/// Writes what buildx would, for each target that got as far as having metadata.
+pub fn write_metadata(path: &Path, results: &Results, environment: &Environment) -> Result<()> {
+    let mut metadata =
+        Map::from_iter(results.metadata.iter().map(|(name, entry)| (name.clone(), json!(entry))));
+    if !results.warnings.is_empty()
+        && switch(environment, "BUILDX_METADATA_WARNINGS")? == Some(true)
+    {
+        metadata.insert("buildx.build.warnings".into(), json!(results.warnings));
+    }
+    atomic::write(path, serde_json::to_vec_pretty(&metadata)?)
+}
+
+/// Prints what belongs on standard output, and says whether a check has found fault.
+pub fn print(results: &mut Results) -> Result<bool> {
+    if let Some(archive) = &mut results.for_stdout {
+        let mut buffer = vec![0; 1 << 20];
+        while let count @ 1.. = archive.read(&mut buffer)? {
+            ui::print(&buffer[..count])?;
+        }
+    }
+    let answers = &results.answers;
+    if answers.values().any(|answer| answer.call.format.as_deref() == Some("json")) {
+        let targets =
+            Map::from_iter(answers.iter().map(|(name, answer)| (name.clone(), as_json(answer))));
+        ui::print(format!("{:#}\n", json!({"target": targets})))?;
+    } else {
+        let sections = answers.iter().map(|(name, answer)| {
+            let heading = format!("{name}\n{}", answer.description);
+            format!("{}\n\n{}", heading.trim_end(), answer.text)
+        });
+        ui::print(Vec::from_iter(sections).join("\n"))?;
+    }
+    Ok(answers.values().any(|answer| answer.is_adverse))
+}
+
+fn as_json(answer: &Answer) -> Value {
+    let method = if answer.call.name == "lint" { "check" } else { &answer.call.name };
+    json!({ method: answer.json })
+}

@@ -1,0 +1,144 @@
+//! Small builds that fetch a remote context, or a part of one, with a Dockerfile of two lines.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::inputs::Context;
+use super::recipe::Draft;
+use super::support::Support;
+use super::transcript::Watch;
+use crate::context::{Folder, clean_path};
+use crate::engine::buildkit::{Build, Client, Delivery, Offer, Request, Sessions, Solved};
+
+/// The name that the frontend gives to a download which is no archive.
+pub const LONE_FILE: &str = "context";
+
+/// A finished helper build, whose sessions stay open for the builds that use its result.
+pub struct Helper {
+    pub sessions: Sessions,
+    pub solved: Solved,
+}
+
+/// The address of a repository or archive: `URL[#REVISION[:FOLDER]]`.
+pub struct Address<'a> {
+    url: &'a str,
+    revision: &'a str,
+    folder: &'a str,
+}
+
+impl<'a> Address<'a> {
+    pub fn new(text: &'a str) -> Self {
+        let (url, fragment) = text.split_once('#').unwrap_or((text, ""));
+        let (revision, folder) = fragment.split_once(':').unwrap_or((fragment, ""));
+        Self { url, revision, folder }
+    }
+
+    pub fn is_git(&self) -> bool {
+        let path = self.url.split('?').next().unwrap_or_default();
+        path.ends_with(".git") || !(path.starts_with("http://") || path.starts_with("https://"))
+    }
+
+    pub fn has_query(&self) -> bool {
+        self.is_git() && self.url.contains('?')
+    }
+
+    /// Whether the daemon can be given the address as it is. It might ignore the folder.
+    pub fn suits(&self, support: &Support) -> bool {
+        self.folder.is_empty() || (self.is_git() && support.features.has("source.git.subdir"))
+    }
+
+    /// The address of the whole, and the path of `name` within it.
+    pub fn locate(&self, name: &str) -> (Context, String) {
+        let whole = match self.revision {
+            "" => self.url.to_owned(),
+            revision => format!("{}#{revision}", self.url),
+        };
+        (Context::Remote(whole), clean_path(&format!("./{}/{name}", self.folder)))
+    }
+}
+
+/// A pattern that matches only `path`, and that `COPY` allows to match nothing.
+pub fn optional(path: &str) -> String {
+    let (rest, last) = path.split_at(path.floor_char_boundary(path.len().saturating_sub(1)));
+    format!("{rest}[{last}]")
+}
+
+pub struct Errand<'a> {
+    pub client: &'a Arc<Client>,
+    /// Secrets, agents and logins.
+    pub offer: &'a Offer,
+    pub platform: Option<&'a String>,
+    pub watch: &'a Watch,
+}
+
+impl Errand<'_> {
+    /// Copies each path of `context` to its place in an empty result, and leaves the build open.
+    pub async fn copy(
+        &self,
+        context: &Context,
+        paths: &[(String, &str)],
+        delivery: &Delivery,
+    ) -> Result<(Build, Helper)> {
+        let copies = paths.iter().map(|(from, to)| {
+            format!("COPY {}\n", json!([from, to]).to_string().replace('$', "\\\\$"))
+        });
+        let text = format!("FROM scratch\n{}", String::from_iter(copies));
+        let dockerfile =
+            Folder::of_files(&[("Dockerfile", text.as_bytes()), (LONE_FILE, text.as_bytes())]);
+        let mut offer =
+            Offer { folders: [("dockerfile".into(), dockerfile)].into(), ..self.offer.clone() };
+        let mut request = Request { frontend: "dockerfile.v0".into(), ..Request::default() };
+        request.options.insert("dockerfilekey".into(), "dockerfile".into());
+        request.options.extend(self.platform.map(|platform| ("platform".into(), platform.clone())));
+        match context {
+            Context::Folder(folder) => offer.folders.extend([("context".into(), folder.clone())]),
+            Context::Remote(address) => {
+                request.options.extend([("context".into(), address.clone())])
+            }
+            Context::Image(_) | Context::Layout(..) | Context::Parent(_) => {}
+        }
+        let sessions = self.client.serve(offer, &mut request).await?;
+        let mut build = self.client.open(&sessions.own, &request, delivery).await?;
+        build.watch(self.watch.0.clone());
+        // An error must not point at a Dockerfile that the user never wrote.
+        let unplaced = |problem| crate::error::Problem { place: None, ..problem };
+        let solved = build.solve().await.map_err(unplaced)?;
+        build.evaluate(&solved).await.map_err(unplaced)?;
+        Ok((build, Helper { sessions, solved }))
+    }
+}
+
+impl Draft<'_> {
+    fn errand<'a>(&'a self, watch: &'a Watch) -> Errand<'a> {
+        Errand { client: self.client, offer: &self.offer, platform: None, watch }
+    }
+
+    /// The folder that `address` names, as a result that a build can take for its context.
+    pub async fn fetch(&mut self, address: &Address<'_>, watch: &Watch) -> Result<Solved> {
+        let (whole, folder) = address.locate(".");
+        let (build, helper) =
+            self.errand(watch).copy(&whole, &[(folder, "/")], &Delivery::internal()).await?;
+        let solved = helper.solved.clone();
+        build.finish(&solved).await?;
+        self.helpers.push(helper);
+        Ok(solved)
+    }
+
+    pub async fn remote_has(
+        &self,
+        address: &Address<'_>,
+        name: &str,
+        watch: &Watch,
+    ) -> Result<bool> {
+        let (whole, path) = address.locate(name);
+        let paths = [(optional(&path), "/found")];
+        let (build, helper) =
+            self.errand(watch).copy(&whole, &paths, &Delivery::internal()).await?;
+        let found = build.read(&helper.solved, "found").await?;
+        build.finish(&helper.solved).await?;
+        Ok(found.is_some())
+    }
+}

@@ -1,0 +1,103 @@
+//! Images in a Docker engine: loading, pushing, and the one that a job runs in.
+
+use anyhow::{Context, Result};
+use bollard::errors::Error::DockerResponseServerError;
+use bollard::query_parameters::{ImportImageOptions, PushImageOptions};
+use futures::TryStreamExt;
+use tokio::io::DuplexStream;
+use tokio_util::io::ReaderStream;
+
+use super::outputs::{Destination, Export};
+use super::recipe::Recipe;
+use super::support::Support;
+use super::{Work, deliver};
+use crate::digest::Digest;
+use crate::engine::docker::DockerHost;
+use crate::engine::endpoint::Endpoint;
+use crate::engine::host::{Host, Image};
+use crate::error::Problem;
+use crate::registry::{Keychain, Reference};
+use crate::steps::step::Step;
+
+pub const DIGEST: &str = "containerimage.digest";
+pub const CONFIG_DIGEST: &str = "containerimage.config.digest";
+
+/// A name that is the same on every run of this project, so that old images do not keep theirs.
+pub fn local_name(purpose: &str, name: &str, step: &Step) -> String {
+    let project = step.run.environment.working_dir().as_os_str().as_encoded_bytes();
+    let id = Digest::of([project, b"\0", name.as_bytes()].concat()).short();
+    let readable = String::from_iter(name.trim_start_matches(['-', '.']).chars().take(100));
+    format!("localhost/vbake/{purpose}:{readable}_{id}")
+}
+
+/// The target's image, in the engine, under a name of our own.
+pub async fn for_jobs<'a>(recipe: &'a Recipe, work: &Work) -> Result<&'a Image> {
+    let making = async {
+        let parts = recipe.parts(work).await?;
+        let (Some(part), 1) = (parts.values().next(), parts.len()) else {
+            let problem = Problem::invalid(format!(
+                "`{}` is built on several nodes, so no job can run in it",
+                recipe.name
+            ));
+            return Err(problem.hint("give it one platform").into());
+        };
+        let name = local_name("target", &recipe.name, &work.step);
+        let mut export = Export::new("docker", Destination::Engine(None));
+        export.set("name", &name);
+        export.adapt(&Support::of(&part.client).await?)?;
+        let response = deliver::privately(recipe, part, work, export).await?.response;
+        let (builders, environment) = (&work.builders, &work.step.run.environment);
+        let host = DockerHost::new(builders.engine.clone(), environment, builders.deadline);
+        // By its id, which depends on the image store: another run may have moved the name.
+        for id in [DIGEST, CONFIG_DIGEST].into_iter().filter_map(|key| response.get(key)) {
+            if let Some(image) = host.find_image(id, None).await? {
+                return Ok(Image { name, ..image });
+            }
+        }
+        anyhow::bail!("`{name}` was built, but is not in {}", builders.engine)
+    };
+    recipe.image.get_or_try_init(|| making).await
+}
+
+pub async fn id_of(engine: &Endpoint, name: &str) -> Result<Option<String>> {
+    match engine.docker().inspect_image(name).await {
+        Err(DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        found => Ok(found.map_err(|error| engine.explain(error))?.id),
+    }
+}
+
+/// Whether `engine` keeps whole manifests, and so can load several platforms and attestations.
+pub async fn has_containerd_store(engine: &Endpoint) -> Result<bool> {
+    let info = engine.docker().info().await.map_err(|error| engine.explain(error))?;
+    let mut facts = info.driver_status.into_iter().flatten().flatten();
+    Ok(facts.any(|fact| fact.starts_with("io.containerd.snapshotter")))
+}
+
+pub async fn load(engine: Endpoint, archive: DuplexStream) -> Result<()> {
+    let options = ImportImageOptions { quiet: true, ..Default::default() };
+    let archive = ReaderStream::with_capacity(archive, 256 << 10);
+    let docker = engine.docker();
+    let loading = docker.import_image_stream(options, archive, None).try_for_each(async |_| Ok(()));
+    loading.await.map_err(|error| engine.explain(error)).context("cannot load the image")
+}
+
+/// Has the engine push an image of its classic store, and gives the manifest's digest.
+pub async fn push(engine: &Endpoint, reference: &Reference, keychain: &Keychain) -> Result<Digest> {
+    let login = keychain.for_engine(&reference.registry).await?;
+    let options = PushImageOptions { tag: Some(reference.version()), ..Default::default() };
+    let docker = engine.docker();
+    let last = |found, report: bollard::models::PushImageInfo| async move {
+        let words = report.status.as_deref().unwrap_or_default().split_whitespace();
+        Ok(words
+            .skip_while(|word| *word != "digest:")
+            .nth(1)
+            .and_then(|word| word.parse().ok())
+            .or(found))
+    };
+    let pushed =
+        docker.push_image(&reference.name(), Some(options), Some(login)).try_fold(None, last).await;
+    let digest = pushed
+        .map_err(|error| engine.explain(error))
+        .with_context(|| format!("cannot push {reference}"))?;
+    digest.with_context(|| format!("the engine did not say what it pushed as {reference}"))
+}

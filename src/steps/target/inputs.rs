@@ -1,0 +1,311 @@
+//! What a target names on this machine: its Dockerfile, contexts, secrets and agents.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context as _, Result};
+use regex::Regex;
+
+use super::Parent;
+use super::secrets::{self, Agent};
+use crate::bakefile::{self, Kind, Location, NamedContext, Ssh, Target, switch};
+use crate::context::{Folder, Patterns};
+use crate::digest::Digest;
+use crate::engine::buildkit::{Layout, Offer};
+use crate::error::Problem;
+use crate::registry;
+use crate::steps::blocking;
+use crate::steps::step::Step;
+
+const IGNORE_FILE: &str = ".dockerignore";
+
+#[derive(Clone)]
+pub enum Context {
+    Folder(Folder),
+    /// A Git repository or an archive.
+    Remote(String),
+    Image(String),
+    Layout(Layout, Digest),
+    Parent(Parent),
+}
+
+pub struct Dockerfile {
+    /// Its name within its folder, or within a remote context.
+    pub name: String,
+    /// How messages refer to it.
+    pub label: String,
+    /// None if it is part of a remote context, and then its text is unknown too.
+    pub folder: Option<Folder>,
+    pub text: Vec<u8>,
+    /// Its own ignore file, which takes the place of the context's.
+    pub ignore: Option<Vec<u8>>,
+}
+
+pub struct Inputs {
+    pub context: Context,
+    pub dockerfile: Dockerfile,
+    pub named: BTreeMap<String, Context>,
+    /// The content of each ignore file in use, by how messages refer to it.
+    pub ignore_files: BTreeMap<String, Digest>,
+}
+
+impl Inputs {
+    pub async fn gather(step: &Step, target: &Arc<Target>) -> Result<Self> {
+        let is_download =
+            target.dockerfile_inline.is_none() && bakefile::is_remote(&target.dockerfile);
+        let downloaded =
+            if is_download { Some(download(step, &target.dockerfile).await?) } else { None };
+        let (step, target) = (step.clone(), target.clone());
+        blocking(move || Self::read(&step, &target, downloaded)).await
+    }
+
+    fn read(step: &Step, target: &Target, downloaded: Option<Vec<u8>>) -> Result<Self> {
+        let context = match &target.context {
+            Location::Local(path) => Context::Folder(folder(step, path, "context")?),
+            Location::Remote(address) => Context::Remote(address.clone()),
+        };
+        let dockerfile = match (&target.dockerfile_inline, downloaded, target.local_dockerfile()) {
+            (Some(inline), ..) => Dockerfile::made("inline", inline.as_bytes()),
+            (_, Some(text), _) => Dockerfile::made(&target.dockerfile, &text),
+            (.., Some(path)) => Dockerfile::on_disk(step, &path)?,
+            (.., None) => Dockerfile::named(&target.dockerfile, &target.dockerfile),
+        };
+        let mut inputs =
+            Self { context, dockerfile, named: BTreeMap::new(), ignore_files: BTreeMap::new() };
+        for (key, named) in &target.contexts {
+            inputs.named.insert(key.clone(), named_context(step, named)?);
+        }
+        inputs.read_ignore_files(step)?;
+        Ok(inputs)
+    }
+
+    /// The daemon reads them too, but cannot say which file is at fault, or that one is UTF-16.
+    fn read_ignore_files(&mut self, step: &Step) -> Result<()> {
+        let own = self.dockerfile.ignore.clone();
+        let mut files = Vec::from_iter(
+            own.map(|text| (format!("{}{IGNORE_FILE}", self.dockerfile.label), text)),
+        );
+        for context in [&self.context].into_iter().chain(self.named.values()) {
+            if let Context::Folder(folder @ Folder::Disk(path)) = context {
+                let label = shown(step, &path.join(IGNORE_FILE));
+                files.extend(folder.read(IGNORE_FILE)?.map(|text| (label, text)));
+            }
+        }
+        for (label, text) in files {
+            Patterns::from_file(&text).with_context(|| format!("cannot use `{label}`"))?;
+            self.ignore_files.insert(label, Digest::of(text));
+        }
+        Ok(())
+    }
+
+    pub fn parents(&self) -> impl Iterator<Item = (&String, &Parent)> {
+        self.named.iter().filter_map(|(key, context)| match context {
+            Context::Parent(parent) => Some((key, parent)),
+            _ => None,
+        })
+    }
+
+    /// The image of the frontend, if it is not the daemon's own.
+    pub fn frontend(&self, target: &Target) -> Option<String> {
+        static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
+            let earlier = r"(?:#!.*\n)?(?:[ \t]*(?:#|//)[ \t]*\w+[ \t]*=.*\n)*?";
+            let syntax =
+                r#"(?:[ \t]*(?:#|//)[ \t]*syntax[ \t]*=[ \t]*|\s*\{(?s:.*?)"syntax"\s*:\s*")"#;
+            Regex::new(&format!("(?i)^\u{feff}?{earlier}{syntax}([^\\s\"]+)")).expect("it is valid")
+        });
+        let text = String::from_utf8_lossy(&self.dockerfile.text);
+        let given =
+            target.args.get("BUILDKIT_SYNTAX").and_then(|given| given.split_whitespace().next());
+        given.or_else(|| Some(DIRECTIVE.captures(&text)?.get(1)?.as_str())).map(Into::into)
+    }
+}
+
+impl Dockerfile {
+    fn named(name: &str, label: &str) -> Self {
+        Self {
+            name: name.into(),
+            label: label.into(),
+            folder: None,
+            text: Vec::new(),
+            ignore: None,
+        }
+    }
+
+    fn made(label: &str, text: &[u8]) -> Self {
+        let folder = Some(Folder::of_files(&[("Dockerfile", text)]));
+        Self { folder, text: text.into(), ..Self::named("Dockerfile", label) }
+    }
+
+    fn on_disk(step: &Step, path: &Path) -> Result<Self> {
+        let path = step.path(path);
+        let missing = || {
+            let problem =
+                Problem::invalid(format!("there is no Dockerfile at `{}`", shown(step, &path)));
+            step.blame(
+                "dockerfile",
+                problem.hint("`dockerfile` is relative to the target's `context`"),
+            )
+        };
+        let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
+        let folder = Folder::Disk(parent.ok_or_else(missing)?);
+        let mut name = path.file_name().ok_or_else(missing)?.to_string_lossy();
+        if name == "Dockerfile" && !path.exists() {
+            name = "dockerfile".into();
+        }
+        Ok(Self {
+            text: folder.read(&*name)?.ok_or_else(missing)?,
+            ignore: folder.read(format!("{name}{IGNORE_FILE}"))?,
+            folder: Some(folder),
+            ..Self::named(&name, &shown(step, &path))
+        })
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        let Some(Folder::Disk(folder)) = &self.folder else { return None };
+        Some(folder.join(&self.name))
+    }
+
+    /// The name of the policy file that buildx would apply without being asked.
+    pub fn policy_name(&self) -> String {
+        format!("{}.rego", self.name)
+    }
+}
+
+/// `path` as the user would write it.
+pub fn shown(step: &Step, path: &Path) -> String {
+    path.strip_prefix(step.run.environment.working_dir()).unwrap_or(path).display().to_string()
+}
+
+fn folder(step: &Step, path: &Path, attribute: &str) -> Result<Folder, Problem> {
+    let found = step.path(path).canonicalize().ok().filter(|found| found.is_dir());
+    found.map(Folder::Disk).ok_or_else(|| {
+        let problem = Problem::invalid(format!("the context `{}` is not a folder", path.display()));
+        step.blame(attribute, problem.hint("paths are relative to the working directory"))
+    })
+}
+
+fn named_context(step: &Step, named: &NamedContext) -> Result<Context> {
+    Ok(match named {
+        NamedContext::Local(path) => Context::Folder(folder(step, path, "contexts")?),
+        NamedContext::Remote(address) => Context::Remote(address.clone()),
+        NamedContext::Image(reference) => Context::Image(reference.clone()),
+        NamedContext::OciLayout(location) => layout(step, location)?,
+        NamedContext::Step(Kind::Target, name) => {
+            let parent = step.product(name).and_then(|product| product.parent.clone());
+            let is_off =
+                || Problem::invalid(format!("it builds on `{name}`, whose `when` is false"));
+            Context::Parent(parent.ok_or_else(|| step.blame("contexts", is_off()))?)
+        }
+        NamedContext::Step(_, name) => {
+            let locate = |file: &crate::context::FileNode| step.store().blob_path(file.sha256);
+            Context::Folder(Folder::of_tree(&step.files_of(name)?, locate))
+        }
+    })
+}
+
+/// Finds the image that `FOLDER[:TAG][@DIGEST]` names.
+fn layout(step: &Step, location: &str) -> Result<Context> {
+    let pinned =
+        location.rsplit_once('@').and_then(|(rest, digest)| Some((rest, digest.parse().ok()?)));
+    let (rest, digest) = pinned.map_or((location, None), |(rest, digest)| (rest, Some(digest)));
+    let tagged = rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    let (path, tag) = tagged.unwrap_or((rest, "latest"));
+    let layout = Layout(step.path(path));
+    let digest = match digest.or(layout.find(tag)?) {
+        None if tagged.is_none() => layout.only()?,
+        digest => digest,
+    };
+    let missing =
+        || Problem::invalid(format!("there is no OCI layout with an image `{tag}` in `{path}`"));
+    Ok(Context::Layout(layout, digest.ok_or_else(|| step.blame("contexts", missing()))?))
+}
+
+async fn download(step: &Step, address: &str) -> Result<Vec<u8>> {
+    const LARGEST: usize = 16 << 20;
+    let failed = |cause: String| {
+        step.blame(
+            "dockerfile",
+            Problem::unreachable(format!("cannot download the Dockerfile: {cause}")),
+        )
+    };
+    let client = registry::http_client(&step.run.environment)?;
+    let response = client.get(address).send().await.and_then(reqwest::Response::error_for_status);
+    let mut response = response.map_err(|error| failed(error.without_url().to_string()))?;
+    let mut text = Vec::new();
+    while let Some(chunk) =
+        response.chunk().await.map_err(|error| failed(error.without_url().to_string()))?
+    {
+        text.extend(chunk);
+        if text.len() > LARGEST {
+            return Err(failed("it is larger than 16 MiB".into()).into());
+        }
+    }
+    Ok(text)
+}
+
+/// The secrets and agents of `target`. The agents serve for as long as they are kept.
+pub async fn credentials(step: &Step, target: &Target) -> Result<(Offer, Vec<Agent>)> {
+    let environment = &step.run.environment;
+    let mut offer = Offer::default();
+    let origin = step.run.options.targets.origin.as_deref();
+    offer.secrets.extend(origin.iter().flat_map(|url| secrets::for_git_host(url, environment)));
+    for secret in &target.secrets {
+        let value =
+            secrets::read(secret, environment).map_err(|problem| step.blame("secret", problem))?;
+        offer.secrets.insert(secret.id.clone(), value);
+    }
+    let mut entries = target.ssh.clone();
+    if let Location::Remote(address) = &target.context
+        && entries.is_empty()
+        && secrets::is_over_ssh(address)
+    {
+        step.run
+            .plan
+            .bakefile()
+            .entitlements
+            .check("ssh")
+            .map_err(|problem| step.blame("context", problem))?;
+        entries.push(Ssh { id: "default".into(), paths: Vec::new() });
+    }
+    let mut agents = Vec::new();
+    for entry in &entries {
+        let agent = Agent::of(entry, environment).await;
+        let agent = agent.map_err(|error| step.blame("ssh", Problem::flatten(&error)))?;
+        offer.agents.insert(entry.id.clone(), agent.socket.clone());
+        agents.push(agent);
+    }
+    Ok((offer, agents))
+}
+
+/// Whether the user has turned buildx's policies off, which is the only way that vbake builds.
+pub fn waives_policy(target: &Target) -> bool {
+    target.policy.iter().any(|policy| policy.disabled)
+}
+
+pub fn policy_refusal(cause: &str) -> Problem {
+    Problem::invalid(format!("{cause}, and vbake cannot evaluate source policies"))
+        .hint("build it with buildx, or go without by passing `--policy disabled=true`")
+}
+
+/// Refuses a target to which buildx would apply a policy from this machine.
+pub fn refuse_policy(step: &Step, target: &Target, dockerfile: &Dockerfile) -> Result<(), Problem> {
+    let environment = &step.run.environment;
+    if environment.non_empty("EXPERIMENTAL_BUILDKIT_SOURCE_POLICY").is_some() {
+        return Err(policy_refusal("EXPERIMENTAL_BUILDKIT_SOURCE_POLICY is set")
+            .hint("unset it, or use buildx"));
+    }
+    let beside = dockerfile.path().map(|path| path.with_file_name(dockerfile.policy_name()));
+    let cause = if waives_policy(target) {
+        return Ok(());
+    } else if !target.policy.is_empty() {
+        "the target has a `policy`".into()
+    } else if let Some(file) = beside.filter(|file| file.exists()) {
+        format!("`{}` is a policy for this Dockerfile", shown(step, &file))
+    } else if switch(environment, "BUILDX_DEFAULT_POLICY")? == Some(true) {
+        "BUILDX_DEFAULT_POLICY is on".into()
+    } else {
+        return Ok(());
+    };
+    Err(step.blame("policy", policy_refusal(&cause)))
+}

@@ -1,0 +1,245 @@
+//! A `target`: a Dockerfile built by BuildKit, as `docker buildx bake` would build it.
+//!
+//! A [`Recipe`] is a target with its inputs found. It has a `Part` on each daemon that builds some
+//! of its platforms, and a part is built once for each thing that is wanted of it: an image for
+//! jobs, files for jobs, and its own outputs. All but the first of those builds only export.
+
+mod builders;
+mod caches;
+mod call;
+mod deliver;
+mod destination;
+mod git;
+mod helper;
+mod images;
+mod inputs;
+mod metadata;
+mod options;
+mod outputs;
+mod part;
+mod proof;
+mod publication;
+mod push;
+mod reads;
+mod recipe;
+mod remote_definition;
+mod secrets;
+mod stand_ins;
+mod support;
+mod transcript;
+mod unchanged;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::sync::mpsc;
+
+use self::builders::Builders;
+pub use self::builders::{Results, Settings, Shared};
+pub use self::call::Answer;
+use self::destination::Content;
+pub use self::outputs::check_destinations;
+use self::outputs::{Destination, Export};
+use self::proof::Proof;
+use self::publication::Publication;
+use self::recipe::Recipe;
+pub use self::remote_definition::{Fetched, fetch_definition};
+use self::transcript::Watch;
+use self::unchanged::{Record, Seen};
+use super::blocking;
+use super::runner::Execution;
+use super::step::{Product, Step};
+use crate::bakefile::Target;
+use crate::context::Tree;
+use crate::digest::Digest;
+use crate::error::Problem;
+use crate::event::{Artifact, LineBuffer};
+use crate::plan::Carries;
+use crate::schedule::Demand;
+
+/// What a target hands to those that build on it.
+#[derive(Clone)]
+pub struct Parent {
+    recipe: Arc<Recipe>,
+    /// Stands for all that went into it, if that is known.
+    identity: Option<Digest>,
+}
+
+/// What other steps want of a target.
+#[derive(Clone, Copy)]
+struct Wants {
+    image: bool,
+    files: bool,
+    parent: bool,
+}
+
+/// A step at work: where it builds, and where the status goes.
+#[derive(Clone)]
+struct Work {
+    step: Step,
+    builders: Arc<Builders>,
+    watch: Watch,
+}
+
+pub async fn run(step: &Step, target: &Target) -> Result<Product> {
+    let carries = |what| step.node().dependents.iter().any(|edge| edge.carries == what);
+    let wants = Wants {
+        image: carries(Carries::Image),
+        files: carries(Carries::Files),
+        parent: carries(Carries::Parent),
+    };
+    let is_deferred = step.run.options.execution == Execution::DeferOutput;
+    let is_shared =
+        wants.parent || is_deferred || target.no_cache || !target.no_cache_filter.is_empty();
+    let builders = Builders::of(&step.run).await?;
+    let recipe = Arc::new(Recipe::new(step, target, &builders, is_shared).await?);
+    let ingredients = unchanged::ingredients(step, &recipe, &builders, wants)?;
+    let key = ingredients.key();
+    step.remember(|history| history.ingredients = Some(ingredients.clone()));
+
+    let checked = match &target.call {
+        Some(call) => Err(format!("it has the call `{}`", call.name)),
+        None => unchanged::check(step, &recipe, &builders, &ingredients).await?,
+    };
+    let record = match checked {
+        Ok(record) => {
+            let (reporter, publication) = (step.clone(), record.publication.clone());
+            step.output(async move { Ok(report(&reporter, &publication)) })
+                .await
+                .map(|()| record)?
+        }
+        Err(reason) => {
+            step.permit(reason)?;
+            build(step, &recipe, &builders, wants, key).await?
+        }
+    };
+    let identity = record.seen.ok().map(|seen| seen.identity(key));
+    let parent = wants.parent.then_some(Parent { recipe, identity });
+    Ok(Product { files: record.files, image: record.image, parent, ..Product::default() })
+}
+
+async fn build(
+    step: &Step,
+    recipe: &Arc<Recipe>,
+    builders: &Arc<Builders>,
+    wants: Wants,
+    key: Digest,
+) -> Result<Record> {
+    if builders.room.available_permits() == 0 {
+        step.stand_aside();
+    }
+    let _room = builders.room.acquire().await?;
+    let _slot = step.reserve(Demand::default()).await?;
+    let mut record =
+        Work::on(step, builders, recipe, async |work| for_others(recipe, wants, &work).await)
+            .await?;
+    if recipe.target.call.is_some() {
+        return Ok(record);
+    }
+    let (owner, builders, shared, unfinished) =
+        (step.clone(), builders.clone(), recipe.clone(), record.clone());
+    step.output(async move { finish(&owner, &builders, &shared, key, unfinished).await }).await?;
+    record.seen = Seen::of(recipe);
+    Ok(record)
+}
+
+/// Makes what other steps want, and with deferred outputs does all the work that can fail.
+async fn for_others(recipe: &Recipe, wants: Wants, work: &Work) -> Result<Record> {
+    let mut record = Record::default();
+    if let Some(call) = &recipe.target.call {
+        return call::ask(recipe, call, work).await.map(|()| record);
+    }
+    let parts = recipe.parts(work).await?;
+    for part in parts.values() {
+        let exports = publication::exports_of(recipe, part, parts.len() > 1, work).await?;
+        publication::warn(recipe, part, &exports, work).await?;
+    }
+    if wants.image {
+        record.image = Some(images::for_jobs(recipe, work).await?.clone());
+    }
+    if wants.files {
+        record.files = files_for_jobs(recipe, work).await?;
+    }
+    if work.step.run.options.execution == Execution::DeferOutput {
+        futures::future::try_join_all(parts.values().map(|part| part.result(recipe, work))).await?;
+    }
+    Ok(record)
+}
+
+/// The final stage, in the store.
+async fn files_for_jobs(recipe: &Recipe, work: &Work) -> Result<Tree> {
+    let mut files = Tree::default();
+    for part in recipe.parts(work).await?.values() {
+        let scratch =
+            Destination::Folder { path: work.step.store().scratch().into(), delete: false };
+        let exported =
+            deliver::privately(recipe, part, work, Export::new("local", scratch)).await?;
+        let (inbox, store) =
+            (exported.inbox().context("files were asked for")?, work.step.store().clone());
+        files.graft("", &blocking(move || destination::into_store(&inbox, &store)).await?)?;
+    }
+    Ok(files)
+}
+
+/// Makes the target's own outputs, and records the build.
+async fn finish(
+    step: &Step,
+    builders: &Arc<Builders>,
+    recipe: &Recipe,
+    key: Digest,
+    mut record: Record,
+) -> Result<Vec<Artifact>> {
+    record.publication =
+        Work::on(step, builders, recipe, async |work| publication::publish(recipe, &work).await)
+            .await?;
+    let artifacts = report(step, &record.publication);
+    if step.run.options.skip_unchanged {
+        record.seen = Seen::of(recipe);
+        let in_engine = |image: &crate::engine::host::Image| Proof::Image {
+            context: None,
+            name: image.name.clone(),
+            id: Some(image.pinned.clone()),
+        };
+        record.publication.proofs.extend(record.image.as_ref().map(in_engine));
+        let step = step.clone();
+        blocking(move || unchanged::save(&step, key, &record)).await?;
+    }
+    Ok(artifacts)
+}
+
+/// Hands in the metadata, and lists the files that are in place.
+fn report(step: &Step, publication: &Publication) -> Vec<Artifact> {
+    step.run
+        .options
+        .targets
+        .results()
+        .metadata
+        .insert(step.name().into(), publication.metadata.clone());
+    let artifact = |placed: &destination::Placed| match placed.content {
+        Content::File { sha256, size } => {
+            Some(Artifact { path: inputs::shown(step, &placed.path), sha256, size })
+        }
+        Content::Folder | Content::Link(_) => None,
+    };
+    publication.placed.iter().filter_map(artifact).collect()
+}
+
+impl Work {
+    /// Does `job`, with its status in the step's log.
+    async fn on<T>(
+        step: &Step,
+        builders: &Arc<Builders>,
+        recipe: &Recipe,
+        job: impl AsyncFnOnce(Self) -> Result<T>,
+    ) -> Result<T> {
+        let (sender, updates) = mpsc::channel(64);
+        let work = Self { step: step.clone(), builders: builders.clone(), watch: Watch(sender) };
+        let settings = &step.run.options.targets;
+        let lines =
+            LineBuffer::masking(recipe.credentials.secrets.values().map(|secret| &secret[..]))?;
+        let relaying = transcript::relay(updates, &step.reporter, lines, settings.wants_raw_status);
+        let (outcome, warnings) = tokio::join!(builders.watched(job(work)), relaying);
+        settings.results().warnings.extend(warnings?);
+        outcome
+    }
+}

@@ -1,0 +1,100 @@
+//! Pushing: trying again when a registry stumbles, and joining the images of several nodes.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use regex::Regex;
+
+use super::Work;
+use super::outputs::Export;
+use super::part::is_out_of_reach;
+use crate::digest::Digest;
+use crate::error::{Fault, Problem};
+use crate::registry::{Backoff, Document, Reference};
+
+/// The patience for one push. Daemons pass on a registry's answer only as text.
+#[derive(Default)]
+pub struct Patience(Backoff);
+
+impl Patience {
+    /// Waits if `error` may pass, and otherwise gives it back with what to do about it.
+    pub async fn bear(&mut self, error: anyhow::Error, work: &Work) -> Result<()> {
+        let mut problem = Problem::flatten(&error);
+        if problem.fault == Fault::Unreachable || !may_pass(&problem.message) {
+            let signs = [
+                "401 Unauthorized",
+                "403 Forbidden",
+                "denied",
+                "unauthorized",
+                "no basic auth",
+                "authorization failed",
+            ];
+            if signs.iter().any(|sign| problem.message.contains(sign)) {
+                problem =
+                    problem.hint("check the name, and that your `docker login` may write there");
+            }
+            return Err(problem.into());
+        }
+        work.step.reporter.line(format!("{}; trying again", problem.message)).await?;
+        if self.0.pause(None).await {
+            return Ok(());
+        }
+        Err(Problem::unreachable(problem.message)
+            .hint("the build is cached: run it again to push")
+            .into())
+    }
+}
+
+fn may_pass(message: &str) -> bool {
+    static STATUS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?:: |HTTP |code )(?:429|500|50[2-9]|5[12]\d)\b|toomanyrequests|unexpected EOF|: EOF$").expect("it is valid")
+    });
+    STATUS.is_match(message) || is_out_of_reach(message)
+}
+
+/// Makes `export` push one node's image without a tag, which only the joined index gets.
+pub fn by_digest(export: &mut Export) -> Result<(), Problem> {
+    let repositories = export.names().map(|name| Ok(name.parse::<Reference>()?.name()));
+    let repositories: std::collections::BTreeSet<String> =
+        repositories.collect::<Result<_, Problem>>()?;
+    export.set("name", Vec::from_iter(repositories).join(","));
+    export.set("push-by-digest", "true");
+    Ok(())
+}
+
+/// Pushes one index of all that the indexes `pushed` hold, under each name of `export`.
+pub async fn join(export: &Export, pushed: &[Digest], work: &Work) -> Result<Digest> {
+    let names = export.names().map(str::parse).collect::<Result<Vec<Reference>, _>>()?;
+    let first = names.first().context("a pushed image has a name")?;
+    let client = |name| work.builders.registry_for(name, export.is_on("registry.insecure"));
+    let mut indexes = Vec::new();
+    for &digest in pushed {
+        indexes.push(client(first).manifest(&first.with_digest(digest)).await?.manifest);
+    }
+    let children = indexes.iter().flat_map(|index| index.children()).cloned().collect();
+    let mut index = indexes.into_iter().next().context("no node pushed an image")?;
+    index.manifests = Some(children);
+    let index = Document::of(index);
+    for name in &names {
+        client(name).put_manifest(name, &index).await?;
+    }
+    Ok(index.descriptor.digest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::may_pass;
+
+    #[test]
+    fn only_passing_trouble_is_borne() {
+        for message in [
+            "received unexpected HTTP status: 503 Service Unavailable",
+            "unexpected status from PUT request to http://r/v2/a/manifests/1: 429 Too Many Requests",
+            "error parsing HTTP 429 response body",
+            "dial tcp 127.0.0.1:5000: connect: connection refused",
+        ] {
+            assert!(may_pass(message), "{message}");
+        }
+        assert!(!may_pass("failed to push r:500/a:503: unexpected status: 403 Forbidden"));
+    }
+}

@@ -1,0 +1,135 @@
+//! The files that a build read from a folder, and whether they are still the same.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
+use serde::{Deserialize, Serialize};
+
+use crate::context::{Entry, Filter, Folder, Survey, walk};
+use crate::digest::Digest;
+use crate::store::Store;
+
+const LISTINGS: &str = "target-files";
+/// The coarsest clock of a file system. A second change within it could go unseen.
+const TICK: Duration = Duration::from_secs(2);
+
+/// One request of the daemon. Making it again also finds the new files that match.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Read {
+    pub folder: PathBuf,
+    filter: Filter,
+    /// While this is the same, no file needs to be opened.
+    survey: Option<Digest>,
+    /// Of the paths, bytes, modes, links and attributes: all that an image takes from a file.
+    pub content: Digest,
+}
+
+/// By path: the survey of each entry, if it has settled, and the digest of its content.
+type Listing = BTreeMap<String, (Option<Digest>, Digest)>;
+
+struct Look {
+    entries: Vec<Entry>,
+    survey: Digest,
+    settled_before: i64,
+}
+
+impl Look {
+    fn at(folder: &std::path::Path, filter: &Filter) -> Result<Self> {
+        let settled_before =
+            (SystemTime::now() - TICK).duration_since(UNIX_EPOCH)?.as_nanos() as i64;
+        let (mut entries, mut survey) = (Vec::new(), Survey::default());
+        walk(&Folder::Disk(folder.into()), filter, |entry| {
+            survey.add(&entry)?;
+            entries.push(entry);
+            Ok(())
+        })?;
+        Ok(Self { entries, survey: survey.finish(), settled_before })
+    }
+
+    /// Opens the files that `known` does not vouch for.
+    fn listing(&self, known: &Listing) -> Result<Listing> {
+        let describe = |entry: &Entry| {
+            let path = entry.path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
+            let mut survey = Survey::default();
+            survey.add(entry)?;
+            let is_settled = survey.latest_change < self.settled_before;
+            let survey = Some(survey.finish()).filter(|_| is_settled);
+            if let Some(&same) = known
+                .get(&path)
+                .filter(|known| is_settled && known.0 == survey && entry.link.is_none())
+            {
+                return Ok((path, same));
+            }
+            let (bytes, _) = Digest::of_reader(entry.content.open()?)?;
+            let link = entry.link.as_ref().map(|link| link.as_os_str().as_encoded_bytes());
+            let content =
+                Digest::of_json(&(entry.mode, bytes, link, entry.device, &entry.attributes));
+            anyhow::Ok((path, (survey, content)))
+        };
+        self.entries.par_iter().map(describe).collect()
+    }
+}
+
+impl Read {
+    /// Notes the files as they are, if that is how they were when their survey was `sent`.
+    pub fn note(
+        folder: PathBuf,
+        filter: Filter,
+        sent: Digest,
+        store: &Store,
+    ) -> Result<Option<Self>> {
+        let look = Look::at(&folder, &filter)?;
+        let mut read = Self { folder, filter, survey: None, content: sent };
+        let listing = look.listing(&store.note(LISTINGS, read.place())?.unwrap_or_default())?;
+        // Looking again shows that nothing changed while it was being read.
+        if look.survey != sent || Look::at(&read.folder, &read.filter)?.survey != sent {
+            return Ok(None);
+        }
+        read.content = content_of(&listing);
+        read.keep(&look, &listing, store)?;
+        Ok(Some(read))
+    }
+
+    /// Says what has changed, if anything has. If the files were only touched, it brings itself
+    /// up to date.
+    pub fn change(&mut self, store: &Store) -> Result<Option<String>> {
+        let look = Look::at(&self.folder, &self.filter)?;
+        if self.survey == Some(look.survey) {
+            return Ok(None);
+        }
+        let before: Listing = store.note(LISTINGS, self.place())?.unwrap_or_default();
+        let now = look.listing(&before)?;
+        if content_of(&now) == self.content {
+            return self.keep(&look, &now, store).map(|()| None);
+        }
+        let differs = |(path, (_, content)): (&String, &(_, Digest))| match before.get(path) {
+            None => Some(format!("`{path}` is new")),
+            Some((_, old)) => (old != content).then(|| format!("`{path}` changed")),
+        };
+        let gone = || {
+            before
+                .keys()
+                .find(|path| !now.contains_key(*path))
+                .map(|path| format!("`{path}` is gone"))
+        };
+        let named = (content_of(&before) == self.content)
+            .then(|| now.iter().find_map(differs).or_else(gone));
+        Ok(Some(named.flatten().unwrap_or("a file that it reads changed".into())))
+    }
+
+    fn keep(&mut self, look: &Look, listing: &Listing, store: &Store) -> Result<()> {
+        self.survey = listing.values().all(|(survey, _)| survey.is_some()).then_some(look.survey);
+        store.save_note(LISTINGS, self.place(), listing)
+    }
+
+    fn place(&self) -> Digest {
+        Digest::of_json(&(self.folder.as_os_str().as_encoded_bytes(), &self.filter))
+    }
+}
+
+fn content_of(listing: &Listing) -> Digest {
+    Digest::of_json(&Vec::from_iter(listing.iter().map(|(path, (_, content))| (path, content))))
+}
