@@ -17,7 +17,7 @@ mod transfer;
 mod wheel;
 mod workplace;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 pub use self::fleet::Fleet;
 pub use self::job::Terminal;
@@ -31,7 +31,6 @@ async fn perform(step: &Step) -> Result<Product> {
         Body::Wheel(body) => wheel::run(step, body).await,
         Body::Source(source) => source::run(step, source).await,
         Body::Target(target) => target::run(step, target).await,
-        _ => bail!("this kind of step cannot run yet"),
     }
 }
 
