@@ -7,6 +7,7 @@ mod cache;
 mod definition;
 mod doctor;
 mod imagetools;
+mod init;
 mod logs;
 mod manual;
 mod session;
@@ -66,6 +67,8 @@ enum Command {
     Cache(cache::Command),
     /// Check the engines, their features, the disks and the store
     Doctor(doctor::Args),
+    /// Write a first definition for a torch extension
+    Init(init::Args),
     /// Print a completion script for a shell
     Completions(manual::Completions),
     /// Print or install the manual pages
@@ -94,6 +97,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Builder(command) => builder::run(command, &environment),
         Command::Cache(command) => cache::run(command, &environment),
         Command::Doctor(args) => doctor::run(&args, &environment),
+        Command::Init(args) => init::run(args, &environment),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
     }
