@@ -21,10 +21,12 @@ RUN --mount=type=tmpfs,target=/tmp/mamba \
 FROM compiler AS bazel
 ARG BAZEL_VERSION
 ENV PATH=$PATH:/opt/bazel/bin JAVA_HOME=/opt/bazel/lib/jvm
+# Bazel takes any file of its own that is not dated far ahead for a damaged one.
 RUN --mount=type=tmpfs,target=/tmp/mamba \
     micromamba create --yes --quiet --always-copy --root-prefix /tmp/mamba \
       --prefix /opt/bazel --override-channels -c conda-forge "bazel==${BAZEL_VERSION:?}" \
- && cd /opt/bazel && rm -rf include share/doc share/locale share/man lib/jvm/lib/src.zip
+ && cd /opt/bazel && rm -rf include share/doc share/locale share/man lib/jvm/lib/src.zip \
+ && find share/bazel/install -exec touch -d 2100-01-01 {} +
 
 FROM torch AS torch-bazel
 ENV PATH=$PATH:/opt/bazel/bin JAVA_HOME=/opt/bazel/lib/jvm

@@ -4,4 +4,5 @@
 mod harness;
 mod jobs;
 mod layers;
+mod recipes;
 mod source;

@@ -10,14 +10,21 @@ use super::{Engine, Registry, tool};
 
 pub struct Project {
     scratch: TempDir,
+    folder: String,
     variables: Vec<(String, String)>,
 }
 
 impl Project {
     pub fn new() -> Self {
-        let project = Self { scratch: TempDir::new().unwrap(), variables: Vec::new() };
-        fs::create_dir(project.root()).unwrap();
-        project
+        let scratch = TempDir::new().unwrap();
+        Self { scratch, folder: String::new(), variables: Vec::new() }.nested("project")
+    }
+
+    /// Puts the project at another path in its scratch folder, before anything is written.
+    pub fn nested(mut self, folder: &str) -> Self {
+        self.folder = folder.to_owned();
+        fs::create_dir_all(self.root()).unwrap();
+        self
     }
 
     /// A project whose `vbake.hcl` is `definition`.
@@ -51,7 +58,7 @@ impl Project {
     }
 
     pub fn root(&self) -> PathBuf {
-        self.outside("project")
+        self.outside(&self.folder)
     }
 
     pub fn store(&self) -> PathBuf {

@@ -1,0 +1,3 @@
+#pragma once
+
+constexpr int PROTOCOL_VERSION = 3;

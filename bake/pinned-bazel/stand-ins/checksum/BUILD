@@ -1,0 +1,5 @@
+cc_library(
+    name = "checksum",
+    hdrs = ["checksum.h"],
+    visibility = ["//visibility:public"],
+)

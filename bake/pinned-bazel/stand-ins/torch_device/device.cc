@@ -1,0 +1,3 @@
+#include "device.h"
+
+long device_count() { return 8; }

@@ -1,0 +1,60 @@
+//! `vbake init`, and the tutorial that starts from it.
+
+use std::path::Path;
+
+use super::{
+    REPOSITORY, empty_project, sh, take_turn, torch_variants, torch_versions, wheel_files,
+};
+use crate::harness::Project;
+
+#[test]
+fn the_tutorial_leads_from_an_empty_folder_to_a_wheel() {
+    let _turn = take_turn();
+    let page = fs_err::read_to_string(format!("{REPOSITORY}/docs/tutorial.md")).unwrap();
+    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let programs = Path::new(env!("CARGO_BIN_EXE_vbake")).parent().unwrap();
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+    let project = empty_project().env("PATH", path);
+
+    sh(&project, &blocks.collect::<String>()).ok().says("`csrc/triple.cpp` is new");
+    let files = wheel_files(&project, "my-ops/dist");
+    for variant in torch_variants() {
+        assert!(files.contains(&format!("my_ops/plugin/{variant}/libops.so")), "{files:?}");
+    }
+}
+
+#[test]
+fn a_project_with_a_setup_script_is_built_by_it() {
+    let _turn = take_turn();
+    let project = empty_project().env("TORCH", &torch_versions()[0]);
+    let setup = "import setuptools\nfrom torch.utils.cpp_extension import BuildExtension, CppExtension\n\
+        setuptools.setup(name='old', packages=[], ext_modules=[CppExtension('old_ops._C', ['op.cpp'])],\n\
+            cmdclass={'build_ext': BuildExtension})";
+    let package =
+        "from .plugin import import_module\nassert import_module('_C').__doc__ == 'mine'\n";
+    let source = "#include <Python.h>\n\
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, \"_C\", \"mine\"};\n\
+        PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&module); }\n";
+    project
+        .write("setup.py", setup)
+        .write("op.cpp", source)
+        .write("src/old_ops/__init__.py", package);
+    project.write("pyproject.toml", "\u{feff}[project]\r\nname = 'Old.Ops'\r\nversion = '2'");
+
+    project.run("init").ok().says("src/old_ops/__init__.py");
+    assert_eq!(project.read("src/old_ops/__init__.py"), package);
+    project.run("matrix").ok();
+    assert!(wheel_files(&project, "dist").iter().any(|file| file.contains("/_C.cpython-")));
+}
+
+#[test]
+fn nothing_is_written_unless_all_can_be() {
+    let project = Project::new();
+    project.run("init 2fast").exits(2).says("`2fast` cannot name a Python package");
+    project.write("pyproject.toml", "[tool.black]");
+    project.run("init").exits(2).says("`pyproject.toml` names no project");
+    project.write("vbake.hcl", "# mine");
+    project.run("init").exits(2).says("there is already a `vbake.hcl` here");
+    assert_eq!(sh(&project, "ls -A").ok().stdout, "pyproject.toml\nvbake.hcl\n");
+    assert_eq!(project.read("vbake.hcl"), "# mine");
+}
