@@ -29,6 +29,8 @@ mod atomic;
 mod digest;
 mod environment;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod units;
 
 pub use cli::main;

@@ -15,7 +15,7 @@ const ROWS: [&[&str]; 9] = [
     &["bakefile", "engine", "wheel"],
     &["context", "elf", "hcl", "registry"],
     &["atomic", "digest", "environment", "units"],
-    &["error"],
+    &["error", "fuzz"],
 ];
 
 /// Each source file with its module and its code.
@@ -64,7 +64,7 @@ fn imports_go_down_the_rows() {
 fn the_process_environment_is_read_in_one_place() {
     let read = Regex::new(r"\benv::(var|current_dir)").unwrap();
     let is_reader = |(path, module, code): &(PathBuf, String, String)| {
-        let is_test = path.to_str().unwrap().ends_with("tests.rs");
+        let is_test = path.to_str().unwrap().ends_with("tests.rs") || module == "fuzz";
         module != "environment"
             && !is_test
             && read.is_match(code.split("#[cfg(test)]\nmod tests {").next().unwrap())

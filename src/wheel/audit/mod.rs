@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use self::members::Examined;
@@ -83,32 +83,39 @@ pub fn audit(path: &Path) -> Result<Audit> {
         return Err(Problem::invalid(format!("there is no file `{}`", path.display())).into());
     }
     let file = fs_err::File::open(path)?.into_file();
-    let mut audit = Audit {
-        version: VERSION,
-        file: name.clone(),
-        size: file.metadata()?.len(),
-        ..Audit::default()
-    };
-    let outcome = if name.ends_with(".whl") {
-        audit.wheel(file)
-    } else {
-        let Some(binary) = Binary::inspect_named(&file, &name).transpose() else {
-            return Err(Problem::invalid(format!("`{name}` is neither a wheel nor native code"))
-                .hint("give a `.whl` file, an ELF file or an offload bundle")
-                .into());
-        };
-        binary.map(|binary| {
-            audit.add_binary(&name, audit.size, &binary);
-            audit.needed = binary.host.map(|host| host.links.needed).unwrap_or_default();
-        })
-    };
-    if let Err(rule) = outcome {
-        audit.faults.push(format!("`{name}` is malformed: {rule:#}"));
+    if name.ends_with(".whl") { audit_wheel(file, &name) } else { audit_binary(&file, &name) }
+}
+
+pub(super) fn audit_wheel(file: File, name: &str) -> Result<Audit> {
+    let mut audit = Audit::new(&file, name)?;
+    let outcome = audit.wheel(file).with_context(|| format!("`{name}` is malformed"));
+    audit.or_fault(outcome);
+    Ok(audit)
+}
+
+fn audit_binary(file: &File, name: &str) -> Result<Audit> {
+    let mut audit = Audit::new(file, name)?;
+    let binary = Binary::inspect_named(file, name).transpose().ok_or_else(|| {
+        Problem::invalid(format!("`{name}` is neither a wheel nor native code"))
+            .hint("give a `.whl` file, an ELF file or an offload bundle")
+    })?;
+    if let Some(binary) = audit.or_fault(binary.with_context(|| format!("`{name}` is malformed"))) {
+        audit.add_binary(name, audit.size, &binary);
+        audit.needed = binary.host.map(|host| host.links.needed).unwrap_or_default();
     }
     Ok(audit)
 }
 
 impl Audit {
+    fn new(file: &File, name: &str) -> Result<Self> {
+        Ok(Self {
+            version: VERSION,
+            file: name.into(),
+            size: file.metadata()?.len(),
+            ..Self::default()
+        })
+    }
+
     fn wheel(&mut self, file: File) -> Result<()> {
         let archive = Archive::open(file)?;
         let dist_info = archive.dist_info()?;

@@ -1,9 +1,9 @@
-//! Generates the loader: `loader.py` with one wheel's settings in place of its own.
+//! Generates the loader: `template.py` with one wheel's settings in place of its own.
 
 use super::manifest::{File, Kind, Variant};
 use crate::elf::GENERIC_TARGETS;
 
-pub const TEMPLATE: &str = include_str!("loader.py");
+pub const TEMPLATE: &str = include_str!("template.py");
 const BEGIN: &str = "# What this wheel holds.\n";
 const END: &str = "# The rest is the same in every wheel.\n";
 
@@ -74,3 +74,6 @@ fn tuple(items: &[impl AsRef<str>]) -> String {
     let items: Vec<_> = items.iter().map(|item| text(item.as_ref())).collect();
     format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,164 @@
+//! GPU code as clang and its bundler really write it.
+
+use std::io::Write;
+
+use super::Workshop;
+use crate::elf::{Binary, GfxTarget, gfx_shortfall};
+use crate::fuzz;
+
+const HIP: &str = r#"
+cat > k.hip <<'END'
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
+__attribute__((global)) void NAME(int *out) { *out = 1; }
+END
+hip() { clang++ -x hip -O1 -nogpulib -nogpuinc -fPIC -c k.hip "$@"; }
+code() { hip --offload-device-only --no-gpu-bundle-output --offload-arch=$1 -o $2; }
+"#;
+
+impl Workshop {
+    fn hip(&self, script: &str) {
+        self.sh(&format!("{HIP}\n{script}"));
+    }
+
+    fn targets(&self, name: &str) -> Vec<String> {
+        let each = |targets: Vec<&GfxTarget>| {
+            targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+        };
+        self.inspect(name).gpu.iter().map(|code| each(code.targets())).collect()
+    }
+
+    fn shortfall(&self, wanted: &str, names: &str) -> Option<String> {
+        let wanted: Vec<GfxTarget> = wanted.split(' ').map(|id| id.parse().unwrap()).collect();
+        let binaries: Vec<_> = names.split(' ').map(|name| (name, self.inspect(name))).collect();
+        gfx_shortfall(
+            &wanted,
+            &binaries.iter().map(|(name, binary)| (*name, binary)).collect::<Vec<_>>(),
+        )
+    }
+}
+
+#[test]
+fn every_processor_that_clang_knows_is_read_from_its_number() {
+    let shop = Workshop::new();
+    let listed = shop.sh("clang --target=amdgcn-amd-amdhsa --print-supported-cpus");
+    let processors: Vec<_> =
+        listed.split_whitespace().filter(|word| word.starts_with("gfx")).collect();
+    assert!(processors.len() > 50, "{listed}");
+    for processor in processors {
+        shop.sh(&format!(
+            ": | llvm-mc -triple amdgcn-amd-amdhsa -mcpu={processor} -filetype=obj -o k.o"
+        ));
+        assert_eq!(shop.targets("k.o"), [processor]);
+    }
+}
+
+#[test]
+fn a_processor_newer_than_vbake_is_read_from_its_metadata() {
+    let shop = Workshop::new();
+    shop.hip("code gfx90a:xnack- k.co");
+    let mut bytes = shop.read("k.co");
+    bytes[48] = 0xf0;
+    shop.write("k.co", bytes);
+    assert_eq!(shop.targets("k.co"), ["gfx90a:xnack-"]);
+}
+
+#[test]
+fn lone_code_objects_serve_the_targets_between_them() {
+    let shop = Workshop::new();
+    shop.hip(
+        "code gfx90a:xnack+ on.co; code gfx90a:xnack- off.co; code gfx942:sramecc+ ecc.co
+        code gfx9-4-generic generic.co; code '' default.co",
+    );
+    assert_eq!(shop.targets("ecc.co"), ["gfx942:sramecc+"]);
+    assert_eq!(shop.shortfall("gfx90a gfx950", "on.co off.co generic.co"), None);
+    assert_eq!(
+        shop.shortfall("gfx90a", "on.co").unwrap(),
+        "`on.co`: wanted gfx90a, found gfx90a:xnack+"
+    );
+    assert_eq!(
+        shop.shortfall("gfx942", "generic.co default.co").unwrap(),
+        "`default.co`: wanted gfx942, found gfx906"
+    );
+}
+
+#[test]
+fn every_bundle_of_a_library_must_serve_every_target() {
+    for flags in ["", "--offload-compress"] {
+        let shop = Workshop::new();
+        shop.hip(&format!(
+            "hip {flags} -DNAME=a --offload-arch=gfx90a --offload-arch=gfx942 -o a.o
+             hip {flags} -DNAME=b --offload-arch=gfx942 -o b.o
+             gcc -shared a.o b.o -o fat.so; echo 'int a;' > a.c; gcc -shared a.c -o plain.so"
+        ));
+        assert_eq!(shop.targets("fat.so"), ["gfx90a gfx942", "gfx942"]);
+        assert_eq!(shop.shortfall("gfx942", "fat.so plain.so"), None);
+        assert_eq!(
+            shop.shortfall("gfx90a gfx942", "fat.so").unwrap(),
+            "`fat.so`, offload bundle 2 of 2: wanted gfx90a, found gfx942"
+        );
+        assert_eq!(
+            shop.shortfall("gfx942", "plain.so").unwrap(),
+            "wanted gfx942, found no GPU code in any file"
+        );
+    }
+}
+
+const BUNDLER: &str = "bundle() {
+    id=$1; shift
+    clang-offload-bundler --type=o --bundle-align=8 --input=/dev/null --input=k.co \
+      --targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--$id \"$@\"
+}";
+
+/// A plain bundle, and the same in each compressed format.
+fn bundles(shop: &Workshop) -> Vec<Vec<u8>> {
+    shop.hip(&format!(
+        "{BUNDLER}; code gfx942 k.co; bundle gfx942 --output=plain
+         for version in 2 3; do
+           export COMPRESSED_BUNDLE_FORMAT_VERSION=$version; bundle gfx942 --compress --output=v$version
+         done"
+    ));
+    let plain = shop.read("plain");
+    let header = [&b"CCOB\x01\0\0\0"[..], &(plain.len() as u32).to_le_bytes(), &[0; 8]].concat();
+    let mut first_format = flate2::write::ZlibEncoder::new(header, flate2::Compression::fast());
+    first_format.write_all(&plain).unwrap();
+    vec![plain, first_format.finish().unwrap(), shop.read("v2"), shop.read("v3")]
+}
+
+#[test]
+fn all_formats_are_read_in_a_row() {
+    let shop = Workshop::new();
+    let bundles = bundles(&shop);
+    assert_eq!([bundles[2][4], bundles[3][4]], [2, 3]);
+    shop.write("all", bundles.join(&[0; 5000][..]));
+    assert_eq!(shop.targets("all"), ["gfx942"; 4]);
+    for bundle in bundles {
+        shop.write("cut", &bundle[..bundle.len() - 9]);
+        assert!(shop.refusal("cut").starts_with("offload bundle 1: "));
+    }
+}
+
+#[test]
+fn a_false_label_is_refused() {
+    let shop = Workshop::new();
+    shop.hip(&format!("{BUNDLER}; code gfx90a k.co; bundle gfx942 --output=lie"));
+    assert_eq!(
+        shop.refusal("lie"),
+        "offload bundle 1: the entry labelled `gfx942` holds code for gfx90a"
+    );
+}
+
+#[test]
+fn fuzz_offload_bundles() {
+    let shop = Workshop::new();
+    let mut samples = bundles(&shop);
+    samples.push(samples.join(&[0; 40][..]));
+    samples.push(shop.read("k.co"));
+    // Damage to compressed bytes seldom gets past the decompressor, so some are stored instead.
+    let header =
+        [&b"CCOB\x01\0\0\0"[..], &(samples[0].len() as u32).to_le_bytes(), &[0; 8]].concat();
+    let mut stored = flate2::write::ZlibEncoder::new(header, flate2::Compression::none());
+    stored.write_all(&samples[0]).unwrap();
+    samples.push(stored.finish().unwrap());
+    fuzz::run(&samples, |file| Binary::inspect(file).is_ok());
+}

@@ -1,0 +1,66 @@
+//! Seeded mutation tests for readers of binary formats. `VBAKE_FUZZ_SECONDS` lengthens them.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+const LEAST_ROUNDS: u64 = 1500;
+
+/// Far above what any small input takes, even on a crowded machine.
+const HANG: Duration = Duration::from_secs(60);
+
+/// Gives `read` files that are mutations of `samples`. It says whether it accepted one, so that a
+/// reader which refuses everything at the door does not pass.
+pub fn run(samples: &[Vec<u8>], read: impl Fn(&File) -> bool) {
+    let seconds = std::env::var("VBAKE_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
+    let end = Instant::now() + Duration::from_secs(seconds);
+    let file = tempfile::tempfile().unwrap();
+    let mut outcomes = [0_u64; 2];
+    for seed in (0..).take_while(|&seed| seed < LEAST_ROUNDS || Instant::now() < end) {
+        let rng = &mut Rng::with_seed(seed);
+        let mut bytes = samples[rng.usize(..samples.len())].clone();
+        (0..rng.usize(1..6)).for_each(|_| mutate(rng, &mut bytes));
+        file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).unwrap();
+        let start = Instant::now();
+        let accepted = catch_unwind(AssertUnwindSafe(|| read(&file)));
+        outcomes[usize::from(accepted.unwrap_or_else(|_| panic!("seed {seed} panics")))] += 1;
+        assert!(start.elapsed() < HANG, "seed {seed} hangs");
+    }
+    #[expect(clippy::print_stderr, reason = "a long run should say how far it got")]
+    {
+        eprintln!("refused {}, accepted {}", outcomes[0], outcomes[1]);
+    }
+    assert!(outcomes.iter().all(|&count| count > 0), "{outcomes:?}");
+}
+
+fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
+    let len = bytes.len();
+    if len < 16 {
+        return;
+    }
+    // Headers and directories lie at the two ends.
+    let at = match rng.u8(..4) {
+        0 => rng.usize(..len.min(1024)),
+        1 => len - 1 - rng.usize(..len.min(2048)),
+        _ => rng.usize(..len),
+    };
+    let edges = [0, 1, 0xffff, 1 << 31, u32::MAX.into(), 1 << 63, u64::MAX, len as u64];
+    let value = edges[rng.usize(..edges.len())].wrapping_sub(rng.u64(..2) * rng.u64(..64));
+    let width = 1 << rng.u8(..4);
+    match rng.u8(..32) {
+        0 => bytes.truncate(at),
+        1 => drop(bytes.drain(at..len.min(at + rng.usize(..64)))),
+        2..8 => {
+            let from = rng.usize(..len - width);
+            bytes.copy_within(from..from + width, at.min(len - width));
+        }
+        8..16 => bytes[at] ^= 1 << rng.u8(..8),
+        _ => {
+            let at = (at - at % width).min(len - width);
+            bytes[at..at + width].copy_from_slice(&value.to_le_bytes()[..width]);
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Runs generated loaders on the oldest Python that they support, beside a torch that only pretends.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::generate;
+use crate::digest::Digest;
+use crate::wheel::manifest::{File, Kind, Variant};
+
+const TORCH: &str = r#"
+import os, types
+__version__ = os.environ["VERSION"]
+def compiled_with_cxx11_abi(): return os.environ.get("ABI") != "old"
+def load_library(path):
+    if "BROKEN" in os.environ:
+        raise OSError("Could not load this library") from OSError("undefined symbol: s")
+    print(*path.split("/")[-2:], end=";")
+ops = types.SimpleNamespace(load_library=load_library)
+if "DEVICE" in os.environ:
+    device = types.SimpleNamespace(gcnArchName=os.environ["DEVICE"])
+    cuda = types.SimpleNamespace(current_device=lambda: 0, get_device_properties=lambda _: device)
+"#;
+
+struct Installed(TempDir);
+
+impl Installed {
+    /// Each variant is `NAME` and then any of a torch version, `old`, gfx targets and file names.
+    fn new(variants: &[&str], selects_floor: bool) -> Self {
+        let variants: Vec<_> = variants.iter().map(|words| variant(words)).collect();
+        let site = TempDir::new().unwrap();
+        fs_err::create_dir(site.path().join("demo")).unwrap();
+        let loader = generate("demo/plugin.py", "my_demo", &variants, selects_floor);
+        fs_err::write(site.path().join("demo/plugin.py"), loader).unwrap();
+        fs_err::write(site.path().join("torch.py"), TORCH).unwrap();
+        Self(site)
+    }
+
+    /// What `code` prints with these `NAME=VALUE` variables, or else its ImportError.
+    fn run(&self, variables: &str, code: &str) -> String {
+        let script = format!(
+            "from demo.plugin import *\nimport demo.plugin, pathlib\n\
+             demo.plugin._KFD_NODES = pathlib.Path('nodes')\n\
+             try: {code}\nexcept ImportError as error: print(error)"
+        );
+        let tools = std::env::var("VBAKE_TEST_TOOLS").expect("scripts/test sets VBAKE_TEST_TOOLS");
+        let mut python = Command::new(format!("{tools}/python3.9"));
+        python.args(["-S", "-c", &script]).current_dir(&self.0).env_clear();
+        let output = python
+            .envs(variables.split(' ').filter_map(|pair| pair.split_once('=')))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    fn choice(&self, variables: &str) -> String {
+        self.run(variables, "print(path('a.so').parent.name)")
+    }
+}
+
+fn variant(words: &str) -> Variant {
+    let (name, words) = words.split_once(' ').unwrap_or((words, ""));
+    let having = |test: fn(&&str) -> bool| {
+        words.split(' ').filter(test).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let names = Some(having(|word| word.ends_with(".so"))).filter(|names| !names.is_empty());
+    let file = |file: String| File {
+        path: format!("demo/{name}/{file}"),
+        kind: if file.starts_with("dep") { Kind::Dependency } else { Kind::Library },
+        name: file,
+        python: having(|word| word.starts_with("cp")).pop(),
+        sha256: Digest::of(""),
+        size: 0,
+    };
+    let torch = having(|word| word.starts_with('2')).pop();
+    Variant {
+        name: name.into(),
+        folder: "demo".into(),
+        cxx11_abi: torch.as_ref().map(|_| !words.contains("old")),
+        torch,
+        gfx: having(|word| word.starts_with("gfx")),
+        labels: [("note".into(), "\"\"\"\\\n\u{0}é😀".into())].into(),
+        files: names.unwrap_or(vec!["a.so".into()]).into_iter().map(file).collect(),
+    }
+}
+
+#[test]
+fn the_nearest_build_of_the_same_minor_version_wins() {
+    let site = Installed::new(
+        &[
+            "one 2.1.0",
+            "ten 2.10.0+cpu",
+            "old 2.6.0 old",
+            "new 2.6.0",
+            "ngc 2.8.0a0+abc.nv25.06",
+            "cu 2.8.0+cu126",
+            "rocm 2.8.0+rocm6.4",
+            "late 2.8.2+cu126",
+        ],
+        false,
+    );
+    for (running, expected) in [
+        ("2.1.2", "one"),
+        ("2.10.0.dev20260101+rocm7.1", "ten"),
+        ("2.6.0+cu124 ABI=old", "old"),
+        ("2.6.0+cu126", "new"),
+        ("2.8.0a0+abc.nv25.06", "ngc"),
+        ("2.8.1+rocm6.4", "rocm"),
+        ("2.8.1+cu126", "cu"),
+        ("2.8.3+cu126", "late"),
+        ("2.9.0 MY_DEMO_PLUGIN_VARIANT=one", "one"),
+    ] {
+        assert_eq!(site.choice(&format!("VERSION={running}")), expected, "{running}");
+    }
+    assert!(
+        site.choice("VERSION=2.6.0 MY_DEMO_PLUGIN_VARIANT=typo")
+            .starts_with("MY_DEMO_PLUGIN_VARIANT names 'typo'")
+    );
+}
+
+#[test]
+fn floor_takes_the_newest_that_is_not_above() {
+    let site = Installed::new(&["six 2.6.0 a.so only6.so", "nine 2.9.1", "ten 2.10.0"], true);
+    for (running, expected) in
+        [("2.8.0", "six"), ("2.9.0", "six"), ("2.9.1", "nine"), ("2.11.0", "ten")]
+    {
+        assert_eq!(site.choice(&format!("VERSION={running}")), expected, "{running}");
+    }
+    assert!(site.choice("VERSION=2.5.1").contains("it is for a newer torch"));
+    assert_eq!(site.run("VERSION=2.11.0", "load()"), "ten a.so;");
+}
+
+#[test]
+fn a_refusal_explains_each_variant() {
+    let site =
+        Installed::new(&["a 2.6.0", "b 2.7.1 old", "c 2.7.1 gfx942", "d 2.7.1 cp312"], false);
+    assert_eq!(
+        site.choice("VERSION=2.7.0 DEVICE=gfx1100"),
+        "my_demo has no variant of a.so for Python cp39, torch 2.7.0 with the C++11 ABI, gfx1100:
+  a (torch 2.6.0 with the C++11 ABI): it needs torch 2.6
+  b (torch 2.7.1 with the old C++ ABI): it has the other C++ ABI
+  c (torch 2.7.1 with the C++11 ABI, gfx942): it has no code for gfx1100
+  d (torch 2.7.1 with the C++11 ABI): it is for Python cp312
+Set MY_DEMO_PLUGIN_VARIANT to a variant's name to try it regardless."
+    );
+    fs_err::remove_file(site.0.path().join("torch.py")).unwrap();
+    assert!(site.run("", "load()").contains("torch cannot be imported (No module named 'torch')"));
+}
+
+#[test]
+fn a_failed_load_shows_the_real_error_and_both_versions() {
+    assert_eq!(
+        Installed::new(&["a 2.8.0"], false)
+            .run("VERSION=2.8.0a0+abc123.nv25.06 BROKEN=1", "load()"),
+        "my_demo cannot load a.so: undefined symbol: s
+  variant a was built for torch 2.8.0 with the C++11 ABI
+  this process has Python cp39, torch 2.8.0a0+abc123.nv25.06 with the C++11 ABI
+Set MY_DEMO_PLUGIN_VARIANT to try another variant, or build one with this torch."
+    );
+}
+
+#[test]
+fn the_gpu_is_known_from_the_argument_torch_or_the_driver() {
+    let site = Installed::new(
+        &[
+            "on gfx90a:xnack+",
+            "off gfx90a:xnack-",
+            "exact gfx942",
+            "family gfx9-4-generic gfx11-generic",
+        ],
+        false,
+    );
+    for (device, expected) in [
+        ("DEVICE=gfx90a:sramecc+:xnack+", "on"),
+        ("DEVICE=gfx942:sramecc+:xnack-", "exact"),
+        ("DEVICE=gfx950", "family"),
+        ("DEVICE=gfx950 MY_DEMO_PLUGIN_GFX=gfx90a", "off"),
+        ("MY_DEMO_PLUGIN_GFX=gfx90a HSA_XNACK=1", "on"),
+        ("HSA_OVERRIDE_GFX_VERSION=11.0.0", "family"),
+    ] {
+        assert_eq!(site.choice(&format!("VERSION=2.6.0 {device}")), expected, "{device}");
+    }
+    assert_eq!(
+        site.run("VERSION=2.6.0 DEVICE=gfx942", "print(path('a.so', gfx='gfx1151').parent.name)"),
+        "family"
+    );
+    assert!(site.choice("VERSION=2.6.0").contains("no one kind of AMD GPU was found"));
+
+    for (node, version) in [("nodes/0", 0), ("nodes/1", 90010)] {
+        fs_err::create_dir_all(site.0.path().join(node)).unwrap();
+        let properties = format!("simd_count 4\ngfx_target_version {version}\n");
+        fs_err::write(site.0.path().join(node).join("properties"), properties).unwrap();
+    }
+    assert_eq!(site.choice("VERSION=2.6.0"), "off");
+}
+
+#[test]
+fn torch_and_gfx_choose_together() {
+    let site =
+        Installed::new(&["a 2.6.0 gfx90a", "b 2.6.0 gfx942", "c 2.7.0 gfx90a gfx942"], false);
+    assert_eq!(site.run("VERSION=2.6.0 DEVICE=gfx942", "load()"), "b a.so;");
+    assert_eq!(site.run("VERSION=2.7.0", "load()"), "c a.so;", "one fat build loads with no GPU");
+    assert!(site.run("VERSION=2.6.0", "load()").contains("no one kind of AMD GPU"));
+}
+
+#[test]
+fn each_library_is_loaded_once_and_dependencies_are_left_to_it() {
+    let site = Installed::new(&["v 2.6.0 a.so b.so dep.so", "g gfx942 k.so"], false);
+    assert_eq!(site.run("VERSION=2.6.0", "load('b.so'); load(); load()"), "v b.so;v a.so;");
+    assert!(
+        site.run("VERSION=2.6.0", "load('c.so')").ends_with("it holds a.so, b.so, dep.so, k.so")
+    );
+    assert_eq!(
+        site.run("", "print(ascii(variants()[1].labels['note']))"),
+        r#"'"""\\\n\x00\xe9\U0001f600'"#
+    );
+}
+
+#[test]
+fn equal_variants_are_never_chosen_by_chance() {
+    let site = Installed::new(&["fast 2.6.0", "safe 2.6.0"], false);
+    assert!(site.choice("VERSION=2.6.0").contains("fit equally well: fast, safe"));
+    assert_eq!(site.run("VERSION=2.6.0 MY_DEMO_PLUGIN_VARIANT=safe", "load()"), "safe a.so;");
+}
