@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::{Base, Entitlements, Image, Job, NamedContext, Source, Target, Wheel};
-use crate::error::{Place, Problem};
+use crate::error::Place;
 
 /// The steps that were asked for and all that they reach. Every reference among them resolves,
 /// and none is part of a cycle.
@@ -18,7 +19,10 @@ pub struct Bakefile {
     /// The groups and matrices through which a step was reached.
     pub groups: BTreeMap<String, Group>,
     pub entitlements: Entitlements,
-    pub warnings: Vec<Problem>,
+    /// What any step of the definition writes, selected or not. Empty without a job or a wheel.
+    pub destinations: Vec<PathBuf>,
+    /// What `--print` would show, kept for the answer to a `--call` that asks for JSON.
+    pub printed: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]

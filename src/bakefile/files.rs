@@ -23,6 +23,18 @@ pub const DEFAULT_FILES: [&str; 9] = [
 
 const LARGEST_FILE: u64 = 8 << 20;
 
+/// The files that `-f` names, or else `BUILDX_BAKE_FILE`.
+pub fn named_files(flags: &[String], environment: &Environment) -> Vec<String> {
+    let separator = environment.non_empty("BUILDX_BAKE_PATH_SEPARATOR").unwrap_or(":");
+    let listed =
+        environment.get("BUILDX_BAKE_FILE").unwrap_or_default().split(separator).map(str::trim);
+    if flags.is_empty() {
+        listed.filter(|name| !name.is_empty()).map(str::to_owned).collect()
+    } else {
+        flags.to_vec()
+    }
+}
+
 /// Reads the files in `names`, where `-` is standard input, or else those of [`DEFAULT_FILES`]
 /// that exist.
 pub fn read_files(

@@ -1,10 +1,20 @@
-//! The way from files and flags to a [`Bakefile`].
+//! The way from files and flags to a [`Bakefile`], or to the text of `--print` or `--list`.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::Bakefile;
+use super::catalog::Catalog;
+use super::field::Outcome;
+use super::overrides::Overrides;
+use super::resolver::Resolver;
+use super::text::switch;
+use super::variables::Inputs;
+use super::{
+    Bakefile, DEFAULT_FILES, Entitlements, Platform, Shorthands, access, listing, selection,
+};
 use crate::environment::Environment;
 use crate::error::{Problem, SourceFile};
+use crate::hcl::{self, Budget};
 
 /// What to load, in the terms of the command line.
 #[derive(Default)]
@@ -13,6 +23,10 @@ pub struct Request {
     pub remote: Option<Remote>,
     pub names: Vec<String>,
     pub fallback: Fallback,
+    pub set: Vec<String>,
+    pub variables: Vec<String>,
+    pub allow: Vec<String>,
+    pub shorthands: Shorthands,
 }
 
 /// The origin of a definition that was fetched. Its relative contexts are folders of `url`.
@@ -32,8 +46,132 @@ pub enum Fallback {
     WheelsAndJobs,
 }
 
+/// A result, and what was accepted on the way but looks wrong.
+pub type Warned<T> = (T, Vec<Problem>);
+
 impl Request {
-    pub fn load(self, _: &Environment) -> Result<Bakefile, Problem> {
-        Err(Problem::invalid("this build reads no definitions"))
+    pub fn load(&self, environment: &Environment) -> Outcome<Warned<Bakefile>> {
+        self.resolve(environment, |chosen, mut resolved, overrides, catalog, context| {
+            let mut entitlements = context.entitlements.take();
+            for (step, _) in resolved.steps.values().filter(|(step, _)| step.when) {
+                access::check(step, overrides, &mut entitlements, environment)?;
+            }
+            let formatted = self.shorthands.call()?.and_then(|call| call.format);
+            Ok(Bakefile {
+                printed: formatted
+                    .map(|_| listing::definition(chosen, &resolved, catalog))
+                    .transpose()?,
+                destinations: resolved.destinations(),
+                requested: resolved.requested.steps.iter().map(|name| name.to_string()).collect(),
+                steps: resolved
+                    .steps
+                    .into_iter()
+                    .map(|(name, (step, _))| (name.to_owned(), step))
+                    .collect(),
+                groups: resolved
+                    .groups
+                    .into_iter()
+                    .map(|(name, group)| (name.to_owned(), group))
+                    .collect(),
+                entitlements,
+            })
+        })
+    }
+
+    pub fn print(&self, environment: &Environment) -> Outcome<Warned<String>> {
+        self.resolve(environment, |chosen, resolved, _, catalog, _| {
+            listing::definition(chosen, &resolved, catalog)
+        })
+    }
+
+    pub fn list(&self, wanted: &str, environment: &Environment) -> Outcome<Warned<String>> {
+        self.read(environment, |catalog, _| listing::list(wanted, catalog))
+    }
+
+    fn resolve<T: Send>(
+        &self,
+        environment: &Environment,
+        then: impl FnOnce(&[&str], Resolver, &Overrides, &Catalog, &Context) -> Outcome<T> + Send,
+    ) -> Outcome<Warned<T>> {
+        let shorthands = self.shorthands.overrides()?;
+        self.read(environment, |catalog, context| {
+            let chosen = selection::chosen(&self.names, self.fallback, catalog)?;
+            let overrides = Overrides::new(&self.set, &shorthands, catalog, context)?;
+            let resolved = Resolver::resolve(&chosen, catalog, &overrides, context)?;
+            then(&chosen, resolved, &overrides, catalog, context)
+        })
+    }
+
+    /// Reads the files on a thread whose stack is enough for the deepest definition allowed.
+    fn read<T: Send>(
+        &self,
+        environment: &Environment,
+        then: impl FnOnce(&Catalog, &Context) -> Outcome<T> + Send,
+    ) -> Outcome<Warned<T>> {
+        if self.files.is_empty() {
+            let hint = format!("name one with `-f`, or write one of {}", DEFAULT_FILES.join(", "));
+            return Err(Problem::invalid("there is no definition in this folder").hint(hint));
+        }
+        let work = || {
+            let context = Context::new(self, environment)?;
+            let result = then(&Catalog::read(&self.files, &context)?, &context)?;
+            Ok((result, context.warnings.take()))
+        };
+        std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().stack_size(hcl::STACK_SIZE).spawn_scoped(scope, work);
+            let thread = thread
+                .map_err(|error| Problem::failed(format!("cannot start a thread: {error}")))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+}
+
+/// What every stage of one load shares.
+pub(super) struct Context<'a> {
+    pub request: &'a Request,
+    pub environment: &'a Environment,
+    pub inputs: Inputs<'a>,
+    pub entitlements: RefCell<Entitlements>,
+    pub relative_to_files: bool,
+    pub budget: Budget,
+    warnings: RefCell<Vec<Problem>>,
+}
+
+impl<'a> Context<'a> {
+    fn new(request: &'a Request, environment: &'a Environment) -> Outcome<Self> {
+        Ok(Self {
+            request,
+            environment,
+            inputs: Inputs::new(&request.variables, environment)?,
+            entitlements: Entitlements::new(&request.allow, environment, request.remote.is_some())?
+                .into(),
+            relative_to_files: switch(environment, "BUILDX_BAKE_FILE_RELATIVE_PATHS")?
+                .unwrap_or(false),
+            budget: Budget::default(),
+            warnings: RefCell::default(),
+        })
+    }
+
+    pub fn built_in(&self, name: &str) -> Option<String> {
+        let context = self.request.remote.as_ref().and_then(|remote| remote.context.as_deref());
+        match name {
+            "BAKE_CMD_CONTEXT" => Some(context.unwrap_or("cwd://").to_owned()),
+            "BAKE_LOCAL_PLATFORM" => Some(Platform::local().to_string()),
+            _ => None,
+        }
+    }
+
+    /// Keeps a warning, unless it is a repeat or nobody would read so many.
+    pub fn warn(&self, problem: Problem) {
+        const MOST: usize = 20;
+        let mut warnings = self.warnings.borrow_mut();
+        let range = |problem: &Problem| problem.place.as_ref().map(|place| place.range.clone());
+        let repeats = |earlier: &Problem| {
+            earlier.message == problem.message && range(earlier) == range(&problem)
+        };
+        if warnings.len() < MOST && !warnings.iter().any(repeats) {
+            warnings.push(problem);
+        }
     }
 }

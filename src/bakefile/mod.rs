@@ -1,22 +1,45 @@
 //! Bake definitions: the files read, merged and resolved into steps, with their source places.
+//!
+//! `load` leads through the stages. `catalog` evaluates every block (`globals`, `blocks`) and
+//! Compose service into `settings`; `selection` finds the steps that are asked for; `resolver`
+//! applies `inheritance` and `overrides` to them and to what they refer to; `kinds` reads each
+//! into its struct.
 
+mod access;
+mod blocks;
+mod catalog;
+mod compose;
 mod definition;
 mod entitlements;
+mod field;
 mod files;
+mod functions;
+mod globals;
+mod inheritance;
 mod kinds;
+mod listing;
 mod load;
+mod overrides;
+mod pattern;
+mod relocation;
+mod resolver;
 mod schema;
+mod selection;
+mod settings;
+mod shorthands;
 mod text;
+mod variables;
 
 pub use definition::{
     Bakefile, Body, Definition, Expansion, Group, Kind, Reference, Role, Variant,
 };
 pub use entitlements::Entitlements;
-pub use files::{DEFAULT_FILES, is_remote, read_files, source_file};
+pub use files::{DEFAULT_FILES, is_remote, named_files, read_files, source_file};
 pub use kinds::{
     Annotation, Artifact, Attest, Base, Bytes, Cache, CacheMount, Call, Device, Image, Job,
     JobVariant, Layout, Location, Mount, NamedContext, Output, Platform, Policy, Resources, RunsIn,
     Secret, Select, Source, Ssh, Target, Ulimit, Wheel,
 };
-pub use load::{Fallback, Remote, Request};
+pub use load::{Fallback, Remote, Request, Warned};
+pub use shorthands::Shorthands;
 pub use text::{csv_pairs, parse_bool, switch};

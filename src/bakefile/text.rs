@@ -1,9 +1,14 @@
 //! The small syntaxes that buildx uses in flags and attributes.
 
+use crate::environment::Environment;
 use crate::error::Problem;
 
 /// The fields of one CSV record, such as `type=local,"dest=a,b"`, as strictly as Go reads it.
 pub fn csv_fields(record: &str) -> Result<Vec<String>, Problem> {
+    csv_fields_by(record, ',')
+}
+
+pub fn csv_fields_by(record: &str, separator: char) -> Result<Vec<String>, Problem> {
     let invalid = |cause: &str| {
         Problem::invalid(format!("cannot read `{record}`: {cause}"))
             .hint("separate fields with commas, and put quotes around a whole field that has one")
@@ -18,7 +23,7 @@ pub fn csv_fields(record: &str) -> Result<Vec<String>, Problem> {
         let (field, after) = match rest.strip_prefix('"') {
             Some(quoted) => quoted_field(quoted).ok_or_else(|| invalid("a quote is not closed"))?,
             None => {
-                let (field, after) = rest.split_at(rest.find(',').unwrap_or(rest.len()));
+                let (field, after) = rest.split_at(rest.find(separator).unwrap_or(rest.len()));
                 if field.contains('"') {
                     return Err(invalid("a quote is inside a field"));
                 }
@@ -29,7 +34,8 @@ pub fn csv_fields(record: &str) -> Result<Vec<String>, Problem> {
         if after.is_empty() {
             return Ok(fields);
         }
-        rest = after.strip_prefix(',').ok_or_else(|| invalid("text follows a closing quote"))?;
+        rest =
+            after.strip_prefix(separator).ok_or_else(|| invalid("text follows a closing quote"))?;
     }
 }
 
@@ -63,10 +69,7 @@ pub fn parse_bool(text: &str) -> Result<bool, Problem> {
 }
 
 /// The truth value of the environment variable `name`, if it is set.
-pub fn switch(
-    environment: &crate::environment::Environment,
-    name: &str,
-) -> Result<Option<bool>, Problem> {
+pub fn switch(environment: &Environment, name: &str) -> Result<Option<bool>, Problem> {
     let value = environment.non_empty(name).map(|value| parse_bool(value.trim()));
     value.transpose().map_err(|problem| Problem::invalid(format!("{name}: {problem}")))
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::bakefile::{self, Bakefile, Fallback, Remote, Request};
+use crate::bakefile::{self, Bakefile, Fallback, Remote, Request, Shorthands, Warned};
 use crate::environment::Environment;
 use crate::error::SourceFile;
+use crate::ui;
 
 #[derive(clap::Args, Clone, Default)]
 #[group(skip)]
@@ -87,7 +88,8 @@ impl Args {
     /// Reads the definition and shows its warnings. With `--print` or `--list` it prints the
     /// answer instead, and yields nothing.
     pub fn load(&self, environment: &Environment, fallback: Fallback) -> Result<Option<Bakefile>> {
-        self.load_files(bakefile::read_files(&self.files, environment)?, environment, fallback)
+        let names = bakefile::named_files(&self.files, environment);
+        self.load_files(bakefile::read_files(&names, environment)?, environment, fallback)
     }
 
     /// As [`Self::load`], for files that have been read or fetched.
@@ -97,7 +99,42 @@ impl Args {
         environment: &Environment,
         fallback: Fallback,
     ) -> Result<Option<Bakefile>> {
-        let request = Request { files, remote: self.remote(), names: self.names.clone(), fallback };
-        Ok(Some(request.load(environment)?))
+        let request = self.request(files, fallback);
+        let text = match &self.list {
+            Some(wanted) => request.list(wanted, environment)?,
+            None if self.print => request.print(environment)?,
+            None => return Ok(Some(warned(request.load(environment)?))),
+        };
+        ui::print(warned(text)).map(|()| None)
     }
+
+    fn request(&self, files: Vec<Arc<SourceFile>>, fallback: Fallback) -> Request {
+        let remote = self.remote();
+        let addresses = remote.as_ref().map_or(0, |remote| 1 + remote.context.iter().len());
+        let check = (self.check == Some(true)).then(|| "check".to_owned());
+        Request {
+            files,
+            remote,
+            names: self.names[addresses..].to_vec(),
+            fallback,
+            set: self.set.clone(),
+            variables: self.var.clone(),
+            allow: self.allow.clone(),
+            shorthands: Shorthands {
+                push: self.push == Some(true),
+                load: self.load == Some(true),
+                no_cache: self.no_cache,
+                pull: self.pull,
+                call: check.or_else(|| self.call.clone()),
+                sbom: self.sbom.clone(),
+                provenance: self.provenance.clone(),
+                policy: self.policy.clone(),
+            },
+        }
+    }
+}
+
+fn warned<T>((result, warnings): Warned<T>) -> T {
+    warnings.iter().for_each(ui::warning);
+    result
 }

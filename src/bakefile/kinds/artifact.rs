@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::bakefile::field::{Field, Outcome, Record, inner_path, one_or_many};
+use crate::error::Problem;
+use crate::hcl::Value;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Artifact {
@@ -23,4 +27,49 @@ pub struct Artifact {
     /// A clean relative folder of the result.
     pub bundle: Option<String>,
     pub bundle_exclude: Vec<String>,
+}
+
+impl Field for Artifact {
+    fn canonical(value: &Value) -> Outcome {
+        Self::read(value).map(|_| value.clone())
+    }
+
+    fn read(value: &Value) -> Outcome<Self> {
+        let artifact = match value.entries() {
+            None => Self { from: String::read(value)?, ..Self::default() },
+            Some(_) => Record::read(value, Self::from_record)?,
+        };
+        if artifact.from.is_empty() {
+            return Err(Problem::invalid("an artifact needs a path, in `from`"));
+        }
+        Ok(artifact)
+    }
+}
+
+impl Artifact {
+    fn from_record(record: &mut Record) -> Outcome<Self> {
+        Ok(Self {
+            // Read as optional, so that a misspelt key is reported as such.
+            from: record.get::<Option<String>>("from")?.unwrap_or_default(),
+            to: record.get_with("to", destination)?,
+            optional: record.get("optional")?,
+            unresolved: record.get_with("unresolved", one_or_many)?,
+            strip: record.get("strip")?,
+            add_needed: record.get_with("add-needed", one_or_many)?,
+            remove_needed: record.get_with("remove-needed", one_or_many)?,
+            replace_needed: record.get("replace-needed")?,
+            soname: record.get("soname")?,
+            runpath: record
+                .get_with::<Option<Vec<String>>>("runpath", one_or_many)?
+                .map(|folders| folders.join(":")),
+            bundle: record.get_with("bundle", inner_path)?,
+            bundle_exclude: record.get_with("bundle-exclude", one_or_many)?,
+        })
+    }
+}
+
+fn destination(value: &Value) -> Outcome {
+    let path = inner_path(value)?.to_text()?;
+    let slash = if value.to_text()?.ends_with('/') || &*path == "." { "/" } else { "" };
+    Ok(Value::verbatim(&format!("{path}{slash}")))
 }

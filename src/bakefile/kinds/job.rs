@@ -6,25 +6,31 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Artifact, Bytes, Platform, Secret};
-use crate::bakefile::schema::schema;
+use super::{Artifact, Bytes, Platform, Secret, one_of, require};
+use crate::bakefile::field::{
+    Field, Outcome, Record, entries, escaped, folders, one_or_many, within,
+};
+use crate::bakefile::schema::{Form, schema};
+use crate::bakefile::settings::Settings;
+use crate::error::Problem;
+use crate::hcl::Value;
 
 schema! {
     pub struct Job {
         /// Exactly one of `image` and `container` is set: see [`Job::runs_in`].
         "image" => image: Option<Image>,
         "container" => container: Option<String>,
-        "context" => context: PathBuf,
+        "context" => context: PathBuf = ".".into(),
         /// Patterns in `.dockerignore` syntax. Unset is everything, and empty is nothing.
         "inputs" => inputs: Option<Vec<String>>,
         /// A clean relative folder (`.` for the working folder), and the name placed there.
-        "needs" => needs: BTreeMap<String, String>,
-        "run" => run: String,
-        "shell" => shell: Vec<String>,
+        "needs".written(|value| folders(value, String::canonical)) => needs: BTreeMap<String, String>,
+        "run".printed(escaped) => run: String,
+        "shell" => shell: Vec<String> = vec!["/bin/sh".into(), "-ec".into()],
         /// Unset is `/src`, or in a `container` a fresh folder.
         "workdir" => workdir: Option<String>,
-        "env" => env: BTreeMap<String, String>,
-        "secret" => secrets: Vec<Secret>,
+        "env".printed(escaped) => env: BTreeMap<String, String>,
+        "secret".accumulates().set_as("secrets") => secrets: Vec<Secret>,
         "user" => user: Option<String>,
         "platform" => platform: Option<Platform>,
         "network" => network: Option<String>,
@@ -33,7 +39,7 @@ schema! {
         "caches" => caches: Vec<CacheMount>,
         "mounts" => mounts: Vec<Mount>,
         "devices" => devices: Vec<Device>,
-        "fingerprint" => fingerprint: Option<String>,
+        "fingerprint".printed(escaped) => fingerprint: Option<String>,
         "cpus" => cpus: Option<f64>,
         "memory" => memory: Option<Bytes>,
         "disk" => disk: Option<Bytes>,
@@ -59,6 +65,42 @@ pub enum RunsIn<'a> {
 }
 
 impl Job {
+    pub(super) fn resolve(settings: &Settings) -> Outcome<Self> {
+        one_of(settings, ["image", "container"])?;
+        let job = Self::read(settings)?;
+        require(
+            job.container.as_ref().is_none_or(|name| !name.is_empty()),
+            settings,
+            "container",
+            "is empty",
+        )?;
+        require(!job.shell.is_empty(), settings, "shell", "names no program")?;
+        require(
+            job.workdir.as_ref().is_none_or(|path| path.starts_with('/')),
+            settings,
+            "workdir",
+            "must be an absolute path",
+        )?;
+        let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
+        require(
+            job.env.keys().all(is_name),
+            settings,
+            "env",
+            "has a name that is empty or holds `=`",
+        )?;
+        let is_file_name = |secret: &Secret| {
+            !secret.id.contains(['/', '\0']) && !matches!(&*secret.id, "." | "..")
+        };
+        require(
+            job.secrets.iter().all(is_file_name),
+            settings,
+            "secret",
+            "has an `id` that is not a file name",
+        )?;
+        require(job.timeout != Some(Duration::ZERO), settings, "timeout", "must be above zero")?;
+        Ok(job)
+    }
+
     pub fn runs_in(&self) -> RunsIn<'_> {
         match &self.image {
             Some(image) => RunsIn::Image(image),
@@ -110,4 +152,126 @@ pub enum Device {
     Node { host: String, container: String, permissions: String },
     /// A Container Device Interface name, such as `amd.com/gpu=all`.
     Cdi(String),
+}
+
+impl Field for Image {
+    fn read(value: &Value) -> Outcome<Self> {
+        let text = String::read(value)?;
+        match text.strip_prefix("target:") {
+            Some(name) => Ok(Self::Target(name.to_owned())),
+            None if text.is_empty() => Err(Problem::invalid("the image has no name")),
+            None => Ok(Self::Reference(
+                text.strip_prefix("docker-image://").unwrap_or(&text).to_owned(),
+            )),
+        }
+    }
+}
+
+impl Field for JobVariant {
+    const FORM: Form = Form::Map;
+
+    fn canonical(value: &Value) -> Outcome {
+        Self::read(value).map(|_| value.clone())
+    }
+
+    fn read(value: &Value) -> Outcome<Self> {
+        let mut variant = Self::default();
+        for (key, value) in entries(value)?.iter().filter(|(_, value)| !value.is_null()) {
+            variant.set(key, value).map_err(within(key))?;
+        }
+        Ok(variant)
+    }
+
+    fn unset() -> Option<Self> {
+        Some(Self::default())
+    }
+
+    fn blank() -> Value {
+        Value::NULL
+    }
+}
+
+impl JobVariant {
+    fn set(&mut self, key: &str, value: &Value) -> Outcome<()> {
+        match (key, value) {
+            ("torch", Value::Number(_)) => {
+                return Err(value
+                    .mismatch("a string")
+                    .hint("put the version in quotes: as a number, 2.10 is 2.1"));
+            }
+            ("torch", _) => self.torch = Some(String::read(value)?),
+            ("cxx11-abi", _) => self.cxx11_abi = Some(Value::String(value.to_text()?).to_bool()?),
+            ("gfx", _) => self.gfx = Vec::read(&one_or_many(value)?)?,
+            ("cxx11_abi" | "cxx11abi", _) => {
+                return Err(Problem::invalid("the key is written `cxx11-abi`"));
+            }
+            _ => drop(self.labels.insert(key.to_owned(), String::read(value)?)),
+        }
+        Ok(())
+    }
+}
+
+fn container_path(value: &Value) -> Outcome {
+    match String::read(value)? {
+        path if path.starts_with('/') => Ok(value.clone()),
+        path => Err(Problem::invalid(format!("`{path}` is not an absolute path in the container"))),
+    }
+}
+
+impl Field for CacheMount {
+    fn canonical(value: &Value) -> Outcome {
+        Self::read(value).map(|_| value.clone())
+    }
+
+    fn read(value: &Value) -> Outcome<Self> {
+        if value.entries().is_none() {
+            return Ok(Self { path: String::read(&container_path(value)?)?, id: None });
+        }
+        Record::read(value, |cache| {
+            Ok(Self { path: cache.get_with("path", container_path)?, id: cache.get("id")? })
+        })
+    }
+}
+
+impl Field for Mount {
+    fn canonical(value: &Value) -> Outcome {
+        Self::read(value).map(|_| value.clone())
+    }
+
+    fn read(value: &Value) -> Outcome<Self> {
+        Record::read(value, |mount| {
+            Ok(Self {
+                from: mount.get("from")?,
+                to: mount.get_with("to", container_path)?,
+                writable: mount.get("writable")?,
+            })
+        })
+    }
+}
+
+impl Field for Device {
+    fn read(value: &Value) -> Outcome<Self> {
+        let text = String::read(value)?;
+        let is_permissions =
+            |text: &str| !text.is_empty() && text.chars().all(|c| "rwm".contains(c));
+        let (host, container, permissions) = match text.split(':').collect::<Vec<_>>()[..] {
+            _ if !text.starts_with('/') && text.contains('=') => return Ok(Self::Cdi(text)),
+            [host] => (host, host, "rwm"),
+            [host, permissions] if is_permissions(permissions) => (host, host, permissions),
+            [host, container] => (host, container, "rwm"),
+            [host, container, permissions] => (host, container, permissions),
+            _ => ("", "", ""),
+        };
+        if !(host.starts_with('/') && container.starts_with('/') && is_permissions(permissions)) {
+            let problem = Problem::invalid(format!("`{text}` is not a device"));
+            return Err(problem.hint(
+                "write one such as `/dev/kfd`, `/dev/sda:/dev/xvda:r` or `amd.com/gpu=all`",
+            ));
+        }
+        Ok(Self::Node {
+            host: host.into(),
+            container: container.into(),
+            permissions: permissions.into(),
+        })
+    }
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::bakefile::Kind;
+use crate::bakefile::field::{Field, Outcome};
+use crate::bakefile::{Kind, is_remote};
+use crate::hcl::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -26,4 +28,26 @@ pub enum NamedContext {
     OciLayout(String),
     /// `target:NAME`, `job:NAME`, `source:NAME` or `wheel:NAME`.
     Step(Kind, String),
+}
+
+impl Field for Location {
+    fn read(value: &Value) -> Outcome<Self> {
+        let text = String::read(value)?;
+        Ok(if is_remote(&text) { Self::Remote(text) } else { Self::Local(text.into()) })
+    }
+}
+
+impl Field for NamedContext {
+    fn read(value: &Value) -> Outcome<Self> {
+        let text = String::read(value)?;
+        let (scheme, rest) = text.split_once(':').unwrap_or_default();
+        let address = || rest.strip_prefix("//").unwrap_or(rest).to_owned();
+        Ok(match Kind::ALL.into_iter().find(|kind| kind.keyword() == scheme) {
+            Some(kind) => Self::Step(kind, rest.to_owned()),
+            None if scheme == "docker-image" => Self::Image(address()),
+            None if scheme == "oci-layout" => Self::OciLayout(address()),
+            None if is_remote(&text) => Self::Remote(text),
+            None => Self::Local(text.into()),
+        })
+    }
 }

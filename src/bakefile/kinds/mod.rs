@@ -1,24 +1,112 @@
 //! The four kinds of step, as typed and validated attributes.
 
 mod artifact;
-mod build_options;
 mod job;
 mod location;
+mod options;
+mod outputs;
 mod platform;
+mod secrets;
 mod source;
 mod target;
 mod wheel;
 
+use std::path::{Path, PathBuf};
+
 pub use artifact::Artifact;
-pub use build_options::{
-    Annotation, Attest, Cache, Call, Output, Policy, Resources, Secret, Ssh, Ulimit,
-};
 pub use job::{CacheMount, Device, Image, Job, JobVariant, Mount, RunsIn};
 pub use location::{Location, NamedContext};
+pub use options::{Annotation, Call, Policy, Resources, Ulimit};
+pub use outputs::{Attest, Cache, Output, attest_option, cache_only, load_output, push_output};
 pub use platform::Platform;
+pub use secrets::{Secret, Ssh, redirect_secret};
 pub use source::Source;
 pub use target::Target;
 pub use wheel::{Base, Layout, Select, Wheel};
 
+use super::field::Outcome;
+use super::load::Context;
+use super::schema::{self, Spec};
+use super::settings::Settings;
+use super::{Body, Kind};
+use crate::error::{Place, Problem};
+use crate::hcl::Value;
+
 /// A number of bytes, written such as `512m`.
 pub type Bytes = u64;
+
+impl Kind {
+    pub(super) fn attributes(self) -> impl Iterator<Item = &'static Spec> {
+        let (shared, own) = match self {
+            Self::Target => (schema::OF_TARGETS, Target::ATTRIBUTES),
+            Self::Source => (schema::OF_OTHER_STEPS, Source::ATTRIBUTES),
+            Self::Job => (schema::OF_OTHER_STEPS, Job::ATTRIBUTES),
+            Self::Wheel => (schema::OF_OTHER_STEPS, Wheel::ATTRIBUTES),
+        };
+        shared.iter().chain(own)
+    }
+
+    pub(super) fn attribute(self, name: &str) -> Option<&'static Spec> {
+        self.attributes().find(|spec| spec.name == name)
+    }
+}
+
+/// Gives `settings` the defaults that `--print` shows, and reads them.
+pub(super) fn read(
+    name: &str,
+    settings: &mut Settings,
+    block: &Place,
+    context: &Context,
+) -> Outcome<Body> {
+    if let Some(dest) = dest(name, settings) {
+        settings.set("dest", Value::verbatim(&dest));
+    }
+    Ok(match settings.kind {
+        Kind::Target => Body::Target(Target::resolve(settings, block, context)?.into()),
+        Kind::Source => Body::Source(Source::resolve(settings)?.into()),
+        Kind::Job => Body::Job(Job::resolve(settings)?.into()),
+        Kind::Wheel => Body::Wheel(Wheel::resolve(settings)?.into()),
+    })
+}
+
+fn dest(name: &str, settings: &Settings) -> Option<String> {
+    match (settings.text("dest"), settings.kind) {
+        (Some(dest), _) => Some(dest.to_owned()),
+        (None, Kind::Job) => Some(format!("out/{name}")),
+        (None, Kind::Wheel) => Some("dist".to_owned()),
+        (None, Kind::Target | Kind::Source) => None,
+    }
+}
+
+/// The files and folders that a step writes.
+pub(super) fn destinations(name: &str, settings: &Settings) -> Vec<PathBuf> {
+    let outputs: Vec<Output> = settings.read("output", None).unwrap_or_default();
+    let caches: Vec<Cache> = settings.read("cache-to", None).unwrap_or_default();
+    let exported = outputs
+        .iter()
+        .filter_map(Output::path)
+        .chain(caches.iter().filter_map(|cache| cache.local("dest")));
+    exported.map(Path::to_owned).chain(dest(name, settings).map(PathBuf::from)).collect()
+}
+
+/// Refuses a step that has both of two attributes, or neither.
+fn one_of(settings: &Settings, [first, second]: [&str; 2]) -> Outcome<()> {
+    let kind = settings.kind;
+    match (settings.get(first), settings.get(second)) {
+        (None, None) => Err(Problem::invalid(format!("a {kind} needs `{first}` or `{second}`"))),
+        (Some(_), Some(both)) => {
+            Err(Problem::invalid(format!("a {kind} has `{first}` or `{second}`, but not both"))
+                .at(both.place.clone()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses the value of an attribute, unless it is `fine`.
+fn require(fine: bool, settings: &Settings, attribute: &str, complaint: &str) -> Outcome<()> {
+    if fine {
+        Ok(())
+    } else {
+        Err(Problem::invalid(format!("`{attribute}` {complaint}")).at(settings.place(attribute)))
+    }
+}

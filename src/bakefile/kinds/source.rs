@@ -2,21 +2,39 @@
 
 use std::path::PathBuf;
 
+use super::{one_of, require};
+use crate::bakefile::field::{Outcome, inner_path, one_or_many};
 use crate::bakefile::schema::schema;
+use crate::bakefile::settings::Settings;
 use crate::digest::Digest;
 
 schema! {
     pub struct Source {
         /// Mirrors of one file. Empty exactly when `path` is set.
-        "url" => urls: Vec<String>,
+        "url".written(one_or_many) => urls: Vec<String>,
         "path" => path: Option<PathBuf>,
         "sha256" => sha256: Option<Digest>,
         /// Unset leaves it to the extension.
         "extract" => extract: Option<bool>,
         "strip" => strip: u32,
-        "patches" => patches: Vec<String>,
+        "patches".written(one_or_many) => patches: Vec<String>,
         /// A clean relative path.
-        "filename" => filename: Option<String>,
+        "filename".written(inner_path) => filename: Option<String>,
         "executable" => executable: bool,
+    }
+}
+
+impl Source {
+    pub(super) fn resolve(settings: &Settings) -> Outcome<Self> {
+        one_of(settings, ["url", "path"])?;
+        let source = Self::read(settings)?;
+        require(
+            source.path.is_some() || !source.urls.is_empty(),
+            settings,
+            "url",
+            "has no address",
+        )?;
+        require(source.filename.as_deref() != Some("."), settings, "filename", "names no file")?;
+        Ok(source)
     }
 }

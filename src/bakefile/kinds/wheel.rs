@@ -5,8 +5,11 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::Bytes;
+use super::{Bytes, one_of, require};
+use crate::bakefile::field::{Field, Outcome, choice, escaped, folders, inner_path, one_or_many};
 use crate::bakefile::schema::schema;
+use crate::bakefile::settings::Settings;
+use crate::hcl::Value;
 
 schema! {
     pub struct Wheel {
@@ -15,14 +18,14 @@ schema! {
         "packages" => packages: Option<Vec<String>>,
         "base" => base: Option<Base>,
         /// A clean relative folder in the wheel, and the jobs, matrices or groups placed there.
-        "plugins" => plugins: BTreeMap<String, Vec<String>>,
-        "layout" => layout: Layout,
+        "plugins".written(|value| folders(value, one_or_many)) => plugins: BTreeMap<String, Vec<String>>,
+        "layout" => layout: Layout = Layout::default(),
         /// A clean relative folder in the wheel (`.` for its top), and the name placed there.
-        "files" => files: BTreeMap<String, String>,
+        "files".written(|value| folders(value, String::canonical)) => files: BTreeMap<String, String>,
         /// A clean relative path in the wheel.
-        "loader" => loader: Option<String>,
-        "select" => select: Select,
-        "test" => test: Option<String>,
+        "loader".written(inner_path) => loader: Option<String>,
+        "select" => select: Select = Select::default(),
+        "test".printed(escaped) => test: Option<String>,
         "version" => version: Option<String>,
         "tag" => tag: Option<String>,
         "max-size" => max_size: Option<Bytes>,
@@ -35,7 +38,7 @@ schema! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Base {
-    /// A path that ends in `.whl`.
+    /// The path of a `.whl` file.
     File(PathBuf),
     /// The name of one step, whose result holds the wheel.
     Step(String),
@@ -55,4 +58,49 @@ pub enum Select {
     #[default]
     Exact,
     Floor,
+}
+
+impl Wheel {
+    pub(super) fn resolve(settings: &mut Settings) -> Outcome<Self> {
+        if settings.get("project").or(settings.get("base")).is_none() {
+            settings.set("project", ".".into());
+        }
+        one_of(settings, ["project", "base"])?;
+        let wheel = Self::read(settings)?;
+        require(
+            wheel.compression.is_none_or(|level| level <= 9),
+            settings,
+            "compression",
+            "must be from 0 to 9",
+        )?;
+        require(
+            wheel.loader.as_ref().is_none_or(|path| path.ends_with(".py")),
+            settings,
+            "loader",
+            "must be a `.py` file",
+        )?;
+        Ok(wheel)
+    }
+}
+
+impl Field for Base {
+    fn read(value: &Value) -> Outcome<Self> {
+        let text = String::read(value)?;
+        if text.contains(['.', '/']) {
+            return PathBuf::read(value).map(Self::File);
+        }
+        Ok(Self::Step(text.strip_prefix("job:").unwrap_or(&text).to_owned()))
+    }
+}
+
+impl Field for Layout {
+    fn read(value: &Value) -> Outcome<Self> {
+        choice(value, &[("directory", Self::Directory), ("suffix", Self::Suffix)])
+    }
+}
+
+impl Field for Select {
+    fn read(value: &Value) -> Outcome<Self> {
+        choice(value, &[("exact", Self::Exact), ("floor", Self::Floor)])
+    }
 }

@@ -158,20 +158,12 @@ pub fn not_inputs(step: &Step, root: &Path) -> Vec<String> {
         Body::Source(_) | Body::Wheel(_) => &[],
     });
     let secrets = secrets.filter_map(|declared| secret::file(declared, &run.environment));
-    let outputs = destinations(bakefile).chain(&run.options.reports).map(PathBuf::as_path);
+    let outputs = bakefile.destinations.iter().chain(&run.options.reports).map(PathBuf::as_path);
     let paths = secrets.chain(outputs).chain([step.store().root()]);
     let inside = |path: &Path| {
         Some(resolved(&step.path(path)).strip_prefix(root).ok()?.to_str()?.to_owned())
     };
     paths.filter_map(inside).collect()
-}
-
-fn destinations(bakefile: &crate::bakefile::Bakefile) -> impl Iterator<Item = &PathBuf> {
-    bakefile.steps.values().filter_map(|definition| match &definition.body {
-        Body::Job(job) => Some(&job.dest),
-        Body::Wheel(wheel) => Some(&wheel.dest),
-        Body::Source(_) | Body::Target(_) => None,
-    })
 }
 
 /// `path` with the links and `..` of its existing part resolved.
