@@ -49,6 +49,24 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     draft.publish()
 }
 
+/// As [`write`], for a path from the command line, which may be a pipe or `/dev/stdout`. A rename
+/// would replace that with a file.
+pub fn write_or_stream(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+    if !is_special
+        && !path
+            .ancestors()
+            .any(|above| ["/dev/fd", "/dev/stdout", "/dev/stderr"].map(Path::new).contains(&above))
+    {
+        return write(path, bytes);
+    }
+    let written = File::options()
+        .append(true)
+        .open(path)
+        .and_then(|mut stream| stream.write_all(bytes.as_ref()));
+    written.with_context(|| cannot_write(path))
+}
+
 fn cannot_write(path: &Path) -> String {
     format!("cannot write `{}`", path.display())
 }

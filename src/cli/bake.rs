@@ -146,7 +146,7 @@ pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<Ex
     }
     let code = finished.conclude();
     for (path, render) in reports.wanted() {
-        atomic::write(path, render(&outcomes, finished.elapsed))?;
+        atomic::write_or_stream(path, render(&outcomes, finished.elapsed))?;
     }
     let mut results = targets.results();
     if let Some(path) = &reports.metadata_file {

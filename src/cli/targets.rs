@@ -59,7 +59,7 @@ pub fn write_metadata(path: &Path, results: &Results, environment: &Environment)
     {
         metadata.insert("buildx.build.warnings".into(), json!(results.warnings));
     }
-    atomic::write(path, serde_json::to_vec_pretty(&metadata)?)
+    atomic::write_or_stream(path, serde_json::to_vec_pretty(&metadata)?)
 }
 
 /// Prints what belongs on standard output, and says whether a check has found fault.

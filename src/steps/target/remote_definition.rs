@@ -59,7 +59,9 @@ pub async fn fetch_definition(
             Some(bytes) => files.push(bakefile::source_file(name, bytes.into())?),
             None if names.is_empty() => {}
             None => {
-                return Err(Problem::invalid(format!("there is no `{name}` at that address")).into());
+                return Err(
+                    Problem::invalid(format!("there is no `{name}` at that address")).into()
+                );
             }
         }
     }

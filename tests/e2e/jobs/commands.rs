@@ -75,6 +75,14 @@ fn every_report_keeps_a_jobs_text_as_text() {
 }
 
 #[test]
+fn a_report_can_go_down_a_pipe() {
+    assert_eq!(
+        mixed().run("matrix good --report /dev/fd/1").ok().json()["steps"]["good"]["status"],
+        "built"
+    );
+}
+
+#[test]
 fn a_shell_has_the_jobs_inputs_and_passes_its_exit_code_on() {
     let project = mixed();
     let mut command = project.command("shell bad");
