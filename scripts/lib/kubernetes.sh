@@ -19,12 +19,25 @@ bed_kubernetes() {
   await cluster kubectl wait --for=condition=Ready --timeout=1s node/cluster
   quietly kubectl create namespace builds
   quietly kubectl apply --namespace builds --filename "$REPO/containers/kubernetes/rbac.yaml"
+  write_cache_claim | quietly kubectl apply --namespace builds --filename -
   await cluster kubectl get --namespace builds serviceaccount default
   token=$(kubectl create token --namespace builds --duration 720h vbake)
   write_kubeconfig "$folder" "$server" "$token" >"$KUBECONFIG"
   chmod 600 "$KUBECONFIG"
   hand_over "$KUBECONFIG"
   provide VBAKE_TEST_KUBECONFIG "$KUBECONFIG"
+}
+
+write_cache_claim() {
+  local common='accessModes: [ReadWriteMany], storageClassName: ""'
+  cat <<END
+---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: caches},
+ spec: {$common, capacity: {storage: 1Gi}, hostPath: {path: /var/lib/caches, type: DirectoryOrCreate}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: caches},
+ spec: {$common, resources: {requests: {storage: 1Gi}}, volumeName: caches}}
+END
 }
 
 # write_kubeconfig CERTIFICATES SERVER TOKEN

@@ -5,4 +5,5 @@ mod harness;
 mod jobs;
 mod layers;
 mod recipes;
+mod remote;
 mod source;

@@ -33,7 +33,7 @@ use super::host::{
     Capacity, Command, Container, ContainerSpec, Device, Host, Image, ImageContent, within,
 };
 use crate::environment::Environment;
-use crate::error::Problem;
+use crate::error::{Fault, Problem};
 use crate::registry::{self, Platform};
 
 /// From Kubernetes 1.30 on, `exec` can end a command's input and still read its output.
@@ -175,7 +175,14 @@ impl Host for Cluster {
     }
 
     async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<()> {
-        from.push_image(image, &images::copy_name(self, &image.content)?).await
+        let target = images::copy_name(self, &image.content)?;
+        match from.push_image(image, &target).await {
+            // Another run has pushed the same, and taken the tag off the engine from under us.
+            Err(error) if Fault::of(&error) == Fault::Failed => {
+                self.registries.resolve(&target).await.map(drop).or(Err(error))
+            }
+            pushed => pushed,
+        }
     }
 
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use super::files_in;
-use crate::harness::{BUSYBOX, Engine, Project};
+use crate::harness::{BUSYBOX, Engine, Project, Registry};
 
 /// Where the suite runs: what points vbake at the host, and the name of busybox there.
 struct Ground {
@@ -16,6 +16,12 @@ struct Ground {
 impl Ground {
     fn docker(prepare: fn(Project) -> Project) -> Self {
         Self { prepare, flags: String::new(), image: BUSYBOX.into() }
+    }
+
+    fn cluster() -> Self {
+        let options = format!("registry={}&cache-claim=caches", Registry::open().repository("any"));
+        let flags = format!("-H 'k8s://vbake/builds?{options}'");
+        Self { flags, ..Self::docker(Project::beside_cluster) }
     }
 
     /// A project with the job `j`, which has these attributes beside its image.
@@ -60,6 +66,9 @@ macro_rules! suite {
 suite! {
     machine: Ground::docker(|project| project.on(&Engine::machine())),
     modern: Ground::docker(|project| project.on(&Engine::modern())),
+    tls: Ground::docker(Project::over_tls),
+    ssh: Ground::docker(Project::over_ssh),
+    kubernetes: Ground::cluster(),
 }
 
 fn inputs_go_in_and_artifacts_come_out(ground: &Ground) {
