@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::step::Step;
+use super::target::Postponed;
 use crate::engine::docker::Existing;
 use crate::engine::host::{Container, ContainerSpec, Image, Tenant};
 use crate::error::{Fault, Problem};
@@ -25,6 +26,8 @@ pub enum Site {
 #[derive(Clone)]
 pub struct Workplace {
     pub site: Site,
+    /// Set if the image of `site` is only recorded, and has yet to be built.
+    pub postponed: Option<Arc<Postponed>>,
     pub spec: ContainerSpec,
     pub declared: Resources,
     /// The memory that it took last time.
@@ -48,6 +51,16 @@ impl Workplace {
         Self { spec, expected_memory: 0, ..self.clone() }
     }
 
+    /// The same place, with an image that exists.
+    pub async fn realized(&self, step: &Step) -> Result<Self> {
+        let Some(postponed) = &self.postponed else { return Ok(self.clone()) };
+        Ok(Self {
+            site: Site::Image(postponed.build(step).await?),
+            postponed: None,
+            ..self.clone()
+        })
+    }
+
     /// Waits for room, and does `work` in a fresh container. If the host is lost meanwhile, the
     /// work starts again on another.
     pub async fn enter<T, F>(&self, step: &Step, work: impl Fn(Visit) -> F) -> Result<T>
@@ -55,10 +68,11 @@ impl Workplace {
         F: Future<Output = Result<T>>,
     {
         let fleet = &step.run.fleet;
+        let place = self.realized(step).await?;
         let mut restarts = 0;
         let mut last_error = None;
         loop {
-            let demand = self.demand(step).await?;
+            let demand = place.demand(step).await?;
             let has_hosts = !demand.hosts.is_empty();
             let grant = if has_hosts { step.reserve(demand).await? } else { None };
             let Some((host, cores)) =
@@ -69,7 +83,7 @@ impl Workplace {
                     None => self.has_no_room(step).await?.into(),
                 });
             };
-            let visit = async { work(self.visit(step, host, cores).await?).await };
+            let visit = async { work(place.visit(step, host, cores).await?).await };
             let error = match fleet.watched(host, visit).await {
                 Err(error) if Fault::of(&error) == Fault::Unreachable => error,
                 outcome => return outcome,

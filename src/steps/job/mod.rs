@@ -37,6 +37,8 @@ const OUTSIDE_THE_KEY: [&str; 12] = [
 pub async fn run(step: &Step, job: &Job) -> Result<Product> {
     let (workplace, inputs) =
         tokio::try_join!(site::workplace(step, job), Inputs::gather(step, job))?;
+    let workplace =
+        settle_image(Script { step, job, workplace: &workplace, inputs: &inputs }).await?;
     let script = Script { step, job, workplace: &workplace, inputs: &inputs };
     if let Purpose::Shell(name, terminal) = &step.run.options.purpose
         && name == step.name()
@@ -58,6 +60,27 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
     step.publish(&stored.files, &job.dest).await?;
     let workplace = Some(Arc::new(workplace));
     Ok(Product { files: stored.files, facts: stored.facts, workplace, ..Product::default() })
+}
+
+/// For an image that is only recorded: one under which the job has a result, or else the real one,
+/// built now. So a result is always kept under the image that it truly came from.
+async fn settle_image(script: Script<'_>) -> Result<Workplace> {
+    let Script { step, job, workplace, .. } = script;
+    let recorded = workplace.postponed.iter().flat_map(|postponed| &postponed.recorded);
+    for image in recorded.filter(|_| job.fingerprint.is_none()) {
+        let workplace = Workplace { site: Site::Image(image.clone()), ..workplace.clone() };
+        let key = ingredients(&Script { workplace: &workplace, ..script }).await?.key();
+        if step.recall(key).await?.is_some() {
+            return Ok(workplace);
+        }
+    }
+    match step.check_permission("its image has to be built to take its fingerprint") {
+        Err(withheld) if job.fingerprint.is_some() && workplace.postponed.is_some() => {
+            Err(withheld)
+        }
+        Err(_) => Ok(workplace.clone()),
+        Ok(()) => workplace.realized(step).await,
+    }
 }
 
 async fn ingredients(script: &Script<'_>) -> Result<Ingredients> {

@@ -23,8 +23,15 @@ pub(super) async fn workplace(step: &Step, job: &Job) -> Result<Workplace> {
     };
     let (history, memory) = (step.history(), job.memory);
     let throttle = history.throttle.filter(|throttle| throttle.memory == memory);
+    let postponed = match job.runs_in() {
+        RunsIn::Image(bakefile::Image::Target(name)) => {
+            step.product(name).and_then(|it| it.postponed.clone())
+        }
+        _ => None,
+    };
     Ok(Workplace {
         site,
+        postponed,
         spec: spec(&step.run, step.name(), job),
         declared: declared(job),
         expected_memory: history.peak_memory.unwrap_or_default(),

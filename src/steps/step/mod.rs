@@ -33,6 +33,8 @@ pub struct Product {
     pub facts: serde_json::Value,
     /// A target's image, if a job runs in it.
     pub image: Option<Image>,
+    /// Set if that image is only recorded, and has yet to be built.
+    pub postponed: Option<Arc<super::target::Postponed>>,
     /// Where a job ran, or would have, for a wheel's test to run there too.
     pub workplace: Option<Arc<Workplace>>,
     /// A target's build, if another target builds on it.
@@ -178,6 +180,11 @@ impl Step {
     /// Says that the step will not reserve soon, so that the others need not wait to see.
     pub fn stand_aside(&self) {
         self.ticket.get().inspect(|ticket| ticket.stand_aside());
+    }
+
+    /// Says how the step came to be cached.
+    pub fn remark(&self, remark: impl Into<String>) {
+        self.record().remark = Some(remark.into());
     }
 
     /// Names what the step is at, such as `push`, for the report of a failure.

@@ -17,6 +17,7 @@ mod metadata;
 mod options;
 mod outputs;
 mod part;
+mod portable;
 mod proof;
 mod publication;
 mod push;
@@ -40,6 +41,8 @@ pub use self::call::Answer;
 use self::destination::Content;
 pub use self::outputs::check_destinations;
 use self::outputs::{Destination, Export};
+use self::portable::Portable;
+pub use self::portable::Postponed;
 use self::proof::Proof;
 use self::publication::Publication;
 use self::recipe::Recipe;
@@ -101,6 +104,12 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
         Some(call) => Err(format!("it has the call `{}`", call.name)),
         None => unchanged::check(step, &recipe, &builders, &ingredients).await?,
     };
+    let portable = Portable::load(step, &recipe, &builders, wants).await?;
+    if let (Err(_), Some(portable)) = (&checked, &portable)
+        && let Some(product) = portable.postpone(step, wants).await?
+    {
+        return Ok(product);
+    }
     let record = match checked {
         Ok(record) => {
             let (reporter, publication) = (step.clone(), record.publication.clone());
@@ -113,7 +122,11 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
             build(step, &recipe, &builders, wants, key).await?
         }
     };
-    let identity = record.seen.ok().map(|seen| seen.identity(key));
+    let shared = match portable {
+        Some(portable) => portable.share(step, &record.seen, record.image.as_ref()).await?,
+        None => None,
+    };
+    let identity = shared.or(record.seen.ok().map(|seen| seen.identity(key)));
     let parent = wants.parent.then_some(Parent { recipe, identity });
     Ok(Product { files: record.files, image: record.image, parent, ..Product::default() })
 }

@@ -38,8 +38,8 @@ const OFF: &str = "BuildKit decides what to redo";
 /// What a build read, beyond what its [`ingredients`] cover.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Seen {
-    reads: Vec<Read>,
-    bases: Vec<Proof>,
+    pub reads: Vec<Read>,
+    pub bases: Vec<Proof>,
 }
 
 /// A target's last build with one set of ingredients.
@@ -119,7 +119,7 @@ pub fn ingredients(
 }
 
 /// Why the target must be built whatever was recorded, if it must.
-fn doubt(step: &Step, recipe: &Recipe) -> Option<String> {
+pub fn doubt(step: &Step, recipe: &Recipe) -> Option<String> {
     let (target, inputs) = (&recipe.target, &recipe.inputs);
     let is_dockerfile = |image: &String| {
         let repository =

@@ -69,6 +69,10 @@ impl SharedCaches {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.caches.is_empty()
+    }
+
     /// Copies the result for `key` into the store from the first cache that has it whole, and
     /// says which that was.
     pub async fn fetch(&self, key: Digest) -> Option<(Stored, String)> {

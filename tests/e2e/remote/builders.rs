@@ -56,19 +56,26 @@ impl Drop for WithBuilder {
 
 #[test]
 fn a_container_is_made_as_buildx_makes_it_and_removed() {
-    let (engine, made) = (Engine::machine(), WithBuilder(Project::new().on(&Engine::machine()), unique("builder")));
+    let (engine, made) =
+        (Engine::machine(), WithBuilder(Project::new().on(&Engine::machine()), unique("builder")));
     let WithBuilder(project, name) = &made;
-    let image = OwnImage::new(&engine, format!("localhost/{name}"), "true", &[r#"ENTRYPOINT ["/absent"]"#]);
+    let image =
+        OwnImage::new(&engine, format!("localhost/{name}"), "true", &[r#"ENTRYPOINT ["/absent"]"#]);
     project.write("b.toml", "[registry.'r.example']\nhttp = true");
-    let options = format!("--driver-opt image={},network=none --driver-opt env.A=b,memory=1g", image.name);
-    let create = format!("builder create --name {name} {options} --buildkitd-config b.toml --bootstrap");
+    let options =
+        format!("--driver-opt image={},network=none --driver-opt env.A=b,memory=1g", image.name);
+    let create =
+        format!("builder create --name {name} {options} --buildkitd-config b.toml --bootstrap");
     let container = format!("buildx_buildkit_{name}0");
     project.run(&create).exits(1).says(&format!("cannot start `{container}`"));
 
     let found = engine.docker(&format!("inspect {container}")).ok().json()[0].take();
     assert_eq!(found["Mounts"][0]["Name"], format!("{container}_state"));
     assert_eq!(found["Config"]["Cmd"][0], "--config=/etc/buildkit/buildkitd.toml");
-    assert_eq!((&found["Config"]["Env"][0], &found["HostConfig"]["Memory"]), (&"A=b".into(), &(1 << 30).into()));
+    assert_eq!(
+        (&found["Config"]["Env"][0], &found["HostConfig"]["Memory"]),
+        (&"A=b".into(), &(1 << 30).into())
+    );
     engine.docker(&format!("cp {container}:/etc/buildkit -")).says("http = true");
     project.buildx(&format!("inspect {name}")).ok().says("stopped");
     assert!(rows(project.run("builder ls"))[0].ends_with(" stopped"));
@@ -89,11 +96,14 @@ fn a_stopped_container_is_started_and_built_in() {
     let (engine, made) = (Engine::machine(), WithBuilder(exporting_project(), unique("builder")));
     let WithBuilder(project, name) = &made;
     let daemon = buildkit_of(&Engine::modern()).replace(':', " ");
-    let script = format!("printf '#!/bin/sh\\nexec nc {daemon}' >/bin/buildctl; chmod +x /bin/buildctl");
+    let script =
+        format!("printf '#!/bin/sh\\nexec nc {daemon}' >/bin/buildctl; chmod +x /bin/buildctl");
     let image = OwnImage::new(&engine, format!("localhost/{name}"), &script, &[]);
     let container = format!("buildx_buildkit_{name}0");
     project.buildx(&format!("create --name {name} --use --driver-opt image={}", image.name)).ok();
-    engine.docker(&format!("create --name {container} --network host {} sleep 300", image.name)).ok();
+    engine
+        .docker(&format!("create --name {container} --network host {} sleep 300", image.name))
+        .ok();
 
     // The machine's own engine would refuse two platforms.
     let both = "bake --set default.platform=linux/amd64,linux/arm64";
@@ -106,12 +116,19 @@ fn a_stopped_container_is_started_and_built_in() {
 #[test]
 fn a_buildkitd_behind_tls_takes_the_certificates_of_its_builder() {
     let (project, folder) = (exporting_project(), bed("VBAKE_TEST_CERTIFICATES"));
-    let server = format!("cert={folder}/server-cert.pem,key={folder}/server-key.pem,cafile={folder}/ca.pem");
+    let server =
+        format!("cert={folder}/server-cert.pem,key={folder}/server-key.pem,cafile={folder}/ca.pem");
     let daemon = buildkit_of(&Engine::modern());
     let socat = format!("-d -d OPENSSL-LISTEN:0,bind=127.0.0.1,fork,{server} TCP:{daemon}");
     let front = project.start_command(project.program("socat", &socat)).until("listening on");
     let said = front.said();
-    let address = said.lines().find(|line| line.contains("listening on")).unwrap().rsplit(' ').next().unwrap();
+    let address = said
+        .lines()
+        .find(|line| line.contains("listening on"))
+        .unwrap()
+        .rsplit(' ')
+        .next()
+        .unwrap();
 
     let options = format!("cacert={folder}/ca.pem,cert={folder}/cert.pem,key={folder}/key.pem");
     let create = format!("builder create --driver remote tcp://{address} --driver-opt {options}");

@@ -123,3 +123,52 @@ fn a_wrong_spec_is_refused() {
         runner().run(&format!("matrix --result-cache {spec}")).exits(2).says(cause);
     }
 }
+
+/// Two jobs in an image that is two targets deep, and that differs each time it is really built.
+fn runner_with_images(cache: &std::path::Path) -> Project {
+    let project = Project::with(format!(
+        r#"target "base" {{ dockerfile-inline = "FROM {BUSYBOX}\nCOPY packages /" }}
+        target "env" {{
+          contexts = {{ base = "target:base" }}
+          dockerfile-inline = "FROM base\nRUN head -c 9 /dev/urandom | od -x >/build-id"
+        }}
+        job "j" {{
+          name = n
+          matrix = {{ n = ["a", "b"] }}
+          image = "target:env"
+          inputs = ["${{n}}.c"]
+          run = "cp /packages /build-id ."
+          artifacts = ["packages", "build-id"]
+        }}"#
+    ));
+    project.write("a.c", "a").write("b.c", "b").write("packages", cache.to_str().unwrap());
+    let cache = format!("type=local,dir={}", cache.display());
+    project.on(&Engine::modern()).env("VBAKE_RESULT_CACHE", cache)
+}
+
+#[test]
+fn a_fresh_runner_builds_an_image_only_if_a_job_has_to_run() {
+    let cache = tempfile::tempdir().unwrap();
+    let run = |change: &dyn Fn(&Project)| {
+        let project = runner_with_images(cache.path());
+        change(&project);
+        let outcome = project.run("matrix --progress plain --report report.json").ok();
+        (project.last_report().statuses(), outcome.stderr.contains("RUN head"), project)
+    };
+    let (statuses, has_built, first) = run(&|_| {});
+    assert_eq!((&*statuses, has_built), ("a=built b=built base=built env=built", true));
+
+    let (statuses, has_built, second) = run(&|project| _ = project.write("README", "not read"));
+    assert_eq!((&*statuses, has_built), ("a=cached b=cached base=cached env=cached", false));
+    assert_eq!(second.read("out/a/build-id"), first.read("out/a/build-id"));
+
+    let edit = |project: &Project| _ = project.write("a.c", "edited");
+    let (statuses, has_built, _) = run(&edit);
+    assert_eq!((&*statuses, has_built), ("a=built b=cached base=cached env=cached", true));
+
+    let (statuses, _, other) = run(&|project| _ = project.write("packages", unique("packages")));
+    assert_eq!(statuses, "a=built b=built base=built env=built");
+    assert_eq!(other.read("out/b/packages"), other.read("packages"));
+    let (statuses, has_built, _) = run(&edit);
+    assert_eq!((&*statuses, has_built), ("a=cached b=cached base=cached env=cached", false));
+}
