@@ -148,8 +148,8 @@ impl Type {
             let mut seen = HashSet::new();
             types.retain(|ty| seen.insert(*ty));
         }
-        if let [only] = types[..] {
-            return Some(only.clone());
+        if types.len() < 2 {
+            return types.pop().cloned();
         }
         let known: Vec<&Self> = types.iter().copied().filter(|ty| **ty != Self::Any).collect();
         let all = |test: fn(&Self) -> bool| known.iter().all(|ty| test(ty));
