@@ -17,7 +17,7 @@ use crate::steps::{Options, Purpose, Terminal};
 use crate::ui::attach;
 
 #[derive(clap::Args)]
-#[command(mut_arg("names", |names| names.required(true).num_args(1).help("The job")))]
+#[command(mut_arg("names", |names| names.index(1).required(true).num_args(1).help("The job")))]
 #[command(after_help = "The job's script is in VBAKE_RUN. Nothing done in the shell is kept.
 
 Examples:
@@ -31,7 +31,7 @@ pub struct Args {
     session: session::Args,
 
     /// Run this instead of a shell
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(index = 2, last = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
 

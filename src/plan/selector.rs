@@ -33,7 +33,11 @@ impl Selector {
         let Some(key) = &self.key else {
             // A glob is for steps alone: `d*` should not mean all of `default`.
             let group = plan.bakefile.groups.get(&self.text).into_iter().flat_map(|it| &it.steps);
-            let named = all.filter(|&id| self.pattern.is_match(&plan.nodes[id].name));
+            let named = all.filter(|&id| {
+                let matrix = plan.definition(id).matrix.as_ref();
+                self.pattern.is_match(&plan.nodes[id].name)
+                    || matrix.is_some_and(|it| it.label == self.text)
+            });
             return named.chain(group.filter_map(|name| plan.position(name))).collect();
         };
         let fits = |&(name, value): &(&str, &str)| name == key && self.pattern.is_match(value);

@@ -101,13 +101,14 @@ fn place(entry: &Artifact, found: &str, count: usize) -> String {
     let name = found.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
     let name = if matches!(name, "." | "..") { "" } else { name };
     let Some(to) = entry.to.as_deref() else { return name.to_owned() };
-    // For a glob, `to` is a folder, unless it reads as the name of its one match.
-    let is_rename = match entry.from.contains(WILDCARDS) {
-        true => count == 1 && Path::new(to).extension().is_some(),
-        false => to != "." || found.ends_with('/'),
+    let is_rename = match (entry.from.contains(WILDCARDS), to) {
+        // For a glob, `to` is a folder, unless it reads as the name of its one match.
+        (true, _) => count == 1 && !to.ends_with('/') && Path::new(to).extension().is_some(),
+        // A folder's contents go to the top.
+        (false, "." | "./") => found.ends_with('/'),
+        (false, _) => !to.ends_with('/'),
     };
-    let whole =
-        if is_rename && !to.ends_with('/') { to.to_owned() } else { format!("{to}/{name}") };
+    let whole = if is_rename { to.to_owned() } else { format!("{to}/{name}") };
     whole.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
 }
 
@@ -129,7 +130,7 @@ mod tests {
             ("build/a.so", Some("lib/b.so"), "build/a.so", 1, "lib/b.so"),
             ("build/a.so", Some("lib/"), "build/a.so", 1, "lib/a.so"),
             ("build/a.so", Some("."), "build/a.so", 1, "a.so"),
-            ("build", Some("."), "build/", 1, ""),
+            ("build", Some("./"), "build/", 1, ""),
             ("build/.", None, "build/./", 1, ""),
             ("*.so", Some("lib"), "a.so", 1, "lib/a.so"),
             ("a-*.so", Some("a.so"), "a-1.so", 1, "a.so"),

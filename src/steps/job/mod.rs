@@ -90,6 +90,8 @@ async fn ingredients(script: &Script<'_>) -> Result<Ingredients> {
     attributes.retain(|name, _| !OUTSIDE_THE_KEY.contains(&name.as_str()));
     attributes.insert("secret".into(), job.secrets.iter().map(|secret| &*secret.id).collect());
     ingredients.add_attributes(&attributes)?;
+    // Each job has a result and a log of its own, even beside a twin.
+    ingredients.add("the name", &step.name());
     inputs.add_to(&mut ingredients);
     match &workplace.site {
         Site::Image(image) => ingredients.add("the image", &image.content),

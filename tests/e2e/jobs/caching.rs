@@ -34,8 +34,10 @@ fn built_pair() -> Project {
 fn only_what_changed_runs_and_the_reason_is_given() {
     let project = built_pair();
     project.write("README", "not an input");
-    let unchanged = project
-        .report("matrix --set ops.memory=1g --set ops.timeout=1h --set link.dest=elsewhere", 0);
+    let unchanged = project.report(
+        "matrix --set torch*.memory=1g --set torch*.timeout=1h --set link.dest=elsewhere",
+        0,
+    );
     assert_eq!(unchanged.statuses(), "link=cached torch21=cached torch210=cached");
 
     let report = project.report("matrix --var FLAGS=-O3", 0);

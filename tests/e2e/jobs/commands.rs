@@ -41,8 +41,8 @@ fn a_run_ends_with_the_grid_and_then_each_failure() {
          \n\
          The end of `vbake logs bad`:\n\
          | <script>&]]>\n\
-         error: bad: its script ended with exit code 7\n  \
-           |\n  \
+         error: bad: its script ended with exit code 7\n \
+           |\n \
            = hint: `vbake shell bad` opens its container, with the inputs in place\n"
     );
 }
