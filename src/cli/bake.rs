@@ -118,6 +118,7 @@ pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<Ex
         origin: definition.remote().map(|remote| remote.url),
         ..target::Settings::default()
     };
+    let printed = bakefile.printed.clone();
     let plan = Plan::new(bakefile, &running.only, &running.rebuild)?;
     let options = Options {
         purpose: if running.dry_run { Purpose::Forecast } else { Purpose::Build },
@@ -152,7 +153,7 @@ pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<Ex
     if let Some(path) = &reports.metadata_file {
         targets::write_metadata(path, &results, environment)?;
     }
-    let has_findings = targets::print(&mut results)?;
+    let has_findings = targets::print(&mut results, printed.as_deref())?;
     Ok(if has_findings && code == ExitCode::SUCCESS { ExitCode::FAILURE } else { code })
 }
 

@@ -2,16 +2,19 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::session::{Hosts, store_limit};
 use super::{block_on, exit_code};
-use crate::engine::connect;
+use crate::engine::builder::Builder;
 use crate::engine::docker::DockerHost;
 use crate::engine::host::{Host, within};
+use crate::engine::{buildkit, connect};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::steps::target;
 use crate::store::{FORMAT, Store};
 use crate::ui::checklist::Checklist;
 use crate::units;
@@ -54,7 +57,10 @@ async fn check_host(
     let (memory, platforms) = (units::size(capacity.memory), capacity.platforms.join(", "));
     list.pass("size", &format!("{} cores and {memory} of memory, {platforms}", capacity.cpus));
     match host.docker() {
-        Some(docker) => check_docker(list, docker).await,
+        Some(docker) => {
+            check_docker(list, docker).await?;
+            check_buildkit(list, docker, connect::deadline(environment)?).await
+        }
         None => Ok(()),
     }
 }
@@ -71,6 +77,22 @@ async fn check_docker(list: &mut Checklist, docker: &DockerHost) -> Result<()> {
     // Docker Desktop's folder is in its virtual machine.
     if let Some(root) = root.filter(|root| Path::new(root).exists()) {
         check_disk(list, Path::new(&root), "`docker system df` shows what takes the room")?;
+    }
+    Ok(())
+}
+
+async fn check_buildkit(
+    list: &mut Checklist,
+    docker: &DockerHost,
+    deadline: Duration,
+) -> Result<()> {
+    let node = Builder::of_engine(docker.endpoint()).nodes.swap_remove(0);
+    let lacking = target::lacking(&buildkit::Client::new(node, deadline)).await?;
+    match lacking.as_slice() {
+        [] => {
+            list.pass("builder", "BuildKit, with several platforms, attestations and cache export")
+        }
+        _ => list.pass("builder", &format!("BuildKit, without {}", lacking.join(", "))),
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ mod imagetools;
 mod init;
 mod logs;
 mod manual;
+mod plugin;
 mod session;
 mod shell;
 mod targets;
@@ -77,16 +78,19 @@ enum Command {
 
 /// Runs the program with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    run(cli).unwrap_or_else(|error| {
+    run().unwrap_or_else(|error| {
         ui::error(&error);
         exit_code(Fault::of(&error))
     })
 }
 
-fn run(cli: Cli) -> Result<ExitCode> {
-    let environment = Environment::capture()?;
-    match cli.command {
+fn run() -> Result<ExitCode> {
+    let (arguments, environment) =
+        plugin::unwrap(std::env::args_os().collect(), Environment::capture()?)?;
+    if arguments.get(1).is_some_and(|first| first == plugin::METADATA_COMMAND) {
+        return ui::print(plugin::metadata()).map(|()| ExitCode::SUCCESS);
+    }
+    match Cli::parse_from(arguments).command {
         Command::Bake(args) => bake::run(args, bake::Flavour::Bake, &environment),
         Command::Matrix(args) => bake::run(args, bake::Flavour::Matrix, &environment),
         Command::Audit(args) => audit::run(args),

@@ -1,5 +1,6 @@
 //! What `bake` does only for targets: remote definitions, the metadata file, and answers to calls.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
@@ -22,8 +23,9 @@ pub fn load(
     fallback: Fallback,
 ) -> Result<Option<Bakefile>> {
     let Some(remote) = args.remote() else { return args.load(environment, fallback) };
-    let (local, names): (Vec<String>, _) =
-        args.files.iter().cloned().partition(|name| name.starts_with("cwd://"));
+    let (local, names): (Vec<String>, _) = bakefile::named_files(&args.files, environment)
+        .into_iter()
+        .partition(|name| name.starts_with("cwd://"));
     let settings = Settings { builder: session.builder.clone(), ..Settings::default() };
     let fetched = block_on(async {
         let engine =
@@ -63,7 +65,7 @@ pub fn write_metadata(path: &Path, results: &Results, environment: &Environment)
 }
 
 /// Prints what belongs on standard output, and says whether a check has found fault.
-pub fn print(results: &mut Results) -> Result<bool> {
+pub fn print(results: &mut Results, printed: Option<&str>) -> Result<bool> {
     if let Some(archive) = &mut results.for_stdout {
         let mut buffer = vec![0; 1 << 20];
         while let count @ 1.. = archive.read(&mut buffer)? {
@@ -72,9 +74,7 @@ pub fn print(results: &mut Results) -> Result<bool> {
     }
     let answers = &results.answers;
     if answers.values().any(|answer| answer.call.format.as_deref() == Some("json")) {
-        let targets =
-            Map::from_iter(answers.iter().map(|(name, answer)| (name.clone(), as_json(answer))));
-        ui::print(format!("{:#}\n", json!({"target": targets})))?;
+        ui::print(format!("{:#}\n", as_json(answers, printed.unwrap_or("{}"))?))?;
     } else {
         let sections = answers.iter().map(|(name, answer)| {
             let heading = format!("{name}\n{}", answer.description);
@@ -85,7 +85,14 @@ pub fn print(results: &mut Results) -> Result<bool> {
     Ok(answers.values().any(|answer| answer.is_adverse))
 }
 
-fn as_json(answer: &Answer) -> Value {
-    let method = if answer.call.name == "lint" { "check" } else { &answer.call.name };
-    json!({ method: answer.json })
+/// The `printed` definition, with each target's attributes under `build` and its answer beside them.
+fn as_json(answers: &BTreeMap<String, Answer>, printed: &str) -> Result<Value> {
+    let mut definition: Value = serde_json::from_str(printed)?;
+    for (name, target) in definition["target"].as_object_mut().into_iter().flatten() {
+        *target = json!({"build": target.take()});
+        if let Some(Answer { call, json, .. }) = answers.get(name) {
+            target[if call.name == "lint" { "check" } else { &call.name }] = json.clone();
+        }
+    }
+    Ok(definition)
 }

@@ -41,7 +41,8 @@ impl Survey {
         let times = if is_folder { (0, 0) } else { (entry.modified, entry.changed) };
         self.latest_change = self.latest_change.max(times.1);
         let path = entry.path.as_os_str().as_bytes();
-        let facts = (path, entry.mode, entry.size, entry.inode, times, &entry.attributes);
+        let link = entry.link.as_ref().map(|link| link.as_os_str().as_bytes());
+        let facts = (path, link, entry.mode, entry.size, entry.inode, times, &entry.attributes);
         Ok(serde_json::to_writer(&mut self.hashing, &facts)?)
     }
 

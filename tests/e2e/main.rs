@@ -7,3 +7,4 @@ mod layers;
 mod recipes;
 mod remote;
 mod source;
+mod targets;

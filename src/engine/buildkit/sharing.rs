@@ -41,7 +41,11 @@ impl Client {
         let mut folders = Vec::new();
         for (name, folder) in &offer.folders {
             let folder = [(name.clone(), folder.clone())].into();
-            let offer = Offer { folders: folder, ..Offer::default() };
+            let offer = Offer {
+                folders: folder,
+                generations: offer.generations.clone(),
+                ..Offer::default()
+            };
             let session = self.pooled(folders_key(&offer), offer).await?;
             request.options.insert(format!("local-sessionid:{name}"), session.id().into());
             folders.push(session);
@@ -93,6 +97,9 @@ impl Client {
 /// The daemon trusts sizes and times among folders with one key, so no two folders may share it.
 fn folders_key(offer: &Offer) -> Digest {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let folders = offer.folders.iter().map(|(name, folder)| (name, folder.identity()));
+    let folders = offer
+        .folders
+        .iter()
+        .map(|(name, folder)| (name, folder.identity(), offer.generations.get(&folder.identity())));
     Digest::of_json(&(machine, folders.collect::<Vec<_>>()))
 }

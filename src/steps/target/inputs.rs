@@ -86,8 +86,8 @@ impl Inputs {
         let mut files = Vec::from_iter(
             own.map(|text| (format!("{}{IGNORE_FILE}", self.dockerfile.label), text)),
         );
-        for context in [&self.context].into_iter().chain(self.named.values()) {
-            if let Context::Folder(folder @ Folder::Disk(path)) = context {
+        for folder in self.folders() {
+            if let Folder::Disk(path) = folder {
                 let label = shown(step, &path.join(IGNORE_FILE));
                 files.extend(folder.read(IGNORE_FILE)?.map(|text| (label, text)));
             }
@@ -97,6 +97,13 @@ impl Inputs {
             self.ignore_files.insert(label, Digest::of(text));
         }
         Ok(())
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &Folder> {
+        [&self.context].into_iter().chain(self.named.values()).filter_map(|context| match context {
+            Context::Folder(folder) => Some(folder),
+            _ => None,
+        })
     }
 
     pub fn parents(&self) -> impl Iterator<Item = (&String, &Parent)> {

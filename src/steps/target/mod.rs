@@ -47,18 +47,19 @@ use self::proof::Proof;
 use self::publication::Publication;
 use self::recipe::Recipe;
 pub use self::remote_definition::{Fetched, fetch_definition};
+pub use self::support::lacking;
 use self::transcript::Watch;
 use self::unchanged::{Record, Seen};
 use super::blocking;
 use super::runner::Execution;
 use super::step::{Product, Step};
-use crate::bakefile::Target;
+use crate::bakefile::{Kind, Target};
 use crate::context::Tree;
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::event::{Artifact, LineBuffer};
 use crate::plan::Carries;
-use crate::schedule::Demand;
+use crate::schedule::{Demand, Resources};
 
 /// What a target hands to those that build on it.
 #[derive(Clone)]
@@ -142,7 +143,7 @@ async fn build(
         step.stand_aside();
     }
     let _room = builders.room.acquire().await?;
-    let _slot = step.reserve(Demand::default()).await?;
+    let _slot = step.reserve(demand(step, &recipe.target, builders)).await?;
     let mut record =
         Work::on(step, builders, recipe, async |work| for_others(recipe, wants, &work).await)
             .await?;
@@ -154,6 +155,24 @@ async fn build(
     step.output(async move { finish(&owner, &builders, &shared, key, unfinished).await }).await?;
     record.seen = Seen::of(recipe);
     Ok(record)
+}
+
+/// Beside jobs, a build takes its share of their engine. Alone, only `-j` holds it back.
+fn demand(step: &Step, target: &Target, builders: &Builders) -> Demand {
+    let run = &step.run;
+    let has_jobs = run.plan.bakefile().steps.values().any(|other| other.kind() == Kind::Job);
+    let engine = builders.clients[0].node().engine().filter(|_| has_jobs);
+    let host = engine.and_then(|engine| {
+        run.fleet.hosts().iter().position(|host| host.name() == engine.address())
+    });
+    let Some(host) = host else { return Demand::default() };
+    let was_quick = step.history().seconds.is_some_and(|seconds| seconds < 5.0);
+    Demand {
+        hosts: vec![host],
+        declared: Resources::new(0.0, target.resources.memory.unwrap_or(0)),
+        assumed: Resources::new(if was_quick { 0.25 } else { 1.0 }, 0),
+        ..Demand::default()
+    }
 }
 
 /// Makes what other steps want, and with deferred outputs does all the work that can fail.

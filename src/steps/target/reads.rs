@@ -1,7 +1,7 @@
 //! The files that a build read from a folder, and whether they are still the same.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use crate::digest::Digest;
 use crate::store::Store;
 
 const LISTINGS: &str = "target-files";
+const GENERATIONS: &str = "target-generations";
 /// The coarsest clock of a file system. A second change within it could go unseen.
 const TICK: Duration = Duration::from_secs(2);
 
@@ -27,8 +28,16 @@ pub struct Read {
     pub content: Digest,
 }
 
-/// By path: the survey of each entry, if it has settled, and the digest of its content.
-type Listing = BTreeMap<String, (Option<Digest>, Digest)>;
+type Listing = BTreeMap<String, Listed>;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Listed {
+    /// None while the file is fresh enough to change unseen.
+    survey: Option<Digest>,
+    /// The mode, size and time, which are all that the daemon compares with its copy.
+    outline: (u32, u64, i64),
+    content: Digest,
+}
 
 struct Look {
     entries: Vec<Entry>,
@@ -37,7 +46,7 @@ struct Look {
 }
 
 impl Look {
-    fn at(folder: &std::path::Path, filter: &Filter) -> Result<Self> {
+    fn at(folder: &Path, filter: &Filter) -> Result<Self> {
         let settled_before =
             (SystemTime::now() - TICK).duration_since(UNIX_EPOCH)?.as_nanos() as i64;
         let (mut entries, mut survey) = (Vec::new(), Survey::default());
@@ -52,14 +61,15 @@ impl Look {
     /// Opens the files that `known` does not vouch for.
     fn listing(&self, known: &Listing) -> Result<Listing> {
         let describe = |entry: &Entry| {
-            let path = entry.path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
+            let name = entry.path.as_os_str().as_encoded_bytes();
+            let path =
+                entry.path.to_str().map_or_else(|| format!("/{}", name.escape_ascii()), Into::into);
             let mut survey = Survey::default();
             survey.add(entry)?;
             let is_settled = survey.latest_change < self.settled_before;
             let survey = Some(survey.finish()).filter(|_| is_settled);
-            if let Some(&same) = known
-                .get(&path)
-                .filter(|known| is_settled && known.0 == survey && entry.link.is_none())
+            if let Some(&same) =
+                known.get(&path).filter(|known| is_settled && known.survey == survey)
             {
                 return Ok((path, same));
             }
@@ -67,14 +77,15 @@ impl Look {
             let link = entry.link.as_ref().map(|link| link.as_os_str().as_encoded_bytes());
             let content =
                 Digest::of_json(&(entry.mode, bytes, link, entry.device, &entry.attributes));
-            anyhow::Ok((path, (survey, content)))
+            let outline = (entry.mode, entry.size, entry.modified);
+            anyhow::Ok((path, Listed { survey, outline, content }))
         };
         self.entries.par_iter().map(describe).collect()
     }
 }
 
 impl Read {
-    /// Notes the files as they are, if that is how they were when their survey was `sent`.
+    /// Notes the files as they are, if the daemon has them so: `sent` is the survey that it got.
     pub fn note(
         folder: PathBuf,
         filter: Filter,
@@ -83,14 +94,14 @@ impl Read {
     ) -> Result<Option<Self>> {
         let look = Look::at(&folder, &filter)?;
         let mut read = Self { folder, filter, survey: None, content: sent };
-        let listing = look.listing(&store.note(LISTINGS, read.place())?.unwrap_or_default())?;
+        let before = store.note(LISTINGS, read.place())?.unwrap_or_default();
+        let now = look.listing(&before)?;
+        read.content = content_of(&now);
+        read.keep(&look, &now, store)?;
+        let is_stale = read.unmask(&before, &now, store)?;
         // Looking again shows that nothing changed while it was being read.
-        if look.survey != sent || Look::at(&read.folder, &read.filter)?.survey != sent {
-            return Ok(None);
-        }
-        read.content = content_of(&listing);
-        read.keep(&look, &listing, store)?;
-        Ok(Some(read))
+        let is_steady = look.survey == sent && Look::at(&read.folder, &read.filter)?.survey == sent;
+        Ok((is_steady && !is_stale).then_some(read))
     }
 
     /// Says what has changed, if anything has. If the files were only touched, it brings itself
@@ -102,26 +113,33 @@ impl Read {
         }
         let before: Listing = store.note(LISTINGS, self.place())?.unwrap_or_default();
         let now = look.listing(&before)?;
+        if self.unmask(&before, &now, store)? {
+            store.save_note(LISTINGS, self.place(), &now)?;
+        }
         if content_of(&now) == self.content {
             return self.keep(&look, &now, store).map(|()| None);
         }
-        let differs = |(path, (_, content)): (&String, &(_, Digest))| match before.get(path) {
-            None => Some(format!("`{path}` is new")),
-            Some((_, old)) => (old != content).then(|| format!("`{path}` changed")),
-        };
-        let gone = || {
-            before
-                .keys()
-                .find(|path| !now.contains_key(*path))
-                .map(|path| format!("`{path}` is gone"))
-        };
-        let named = (content_of(&before) == self.content)
-            .then(|| now.iter().find_map(differs).or_else(gone));
+        let named = (content_of(&before) == self.content).then(|| first_difference(&before, &now));
         Ok(Some(named.flatten().unwrap_or("a file that it reads changed".into())))
     }
 
+    /// Finds an edit that kept a file's size and time. The daemon would go on using its old copy,
+    /// so the folder gets a new [`generation`].
+    fn unmask(&self, before: &Listing, now: &Listing, store: &Store) -> Result<bool> {
+        let is_masked = now.iter().any(|(path, new)| {
+            before
+                .get(path)
+                .is_some_and(|old| old.outline == new.outline && old.content != new.content)
+        });
+        if is_masked {
+            let folder = Folder::Disk(self.folder.clone());
+            store.save_note(GENERATIONS, folder.identity(), &fastrand::u64(..))?;
+        }
+        Ok(is_masked)
+    }
+
     fn keep(&mut self, look: &Look, listing: &Listing, store: &Store) -> Result<()> {
-        self.survey = listing.values().all(|(survey, _)| survey.is_some()).then_some(look.survey);
+        self.survey = listing.values().all(|listed| listed.survey.is_some()).then_some(look.survey);
         store.save_note(LISTINGS, self.place(), listing)
     }
 
@@ -130,6 +148,20 @@ impl Read {
     }
 }
 
+/// A number that changes when the daemon's copy of `folder` cannot be trusted.
+pub fn generation(folder: &Folder, store: &Store) -> Result<Option<u64>> {
+    store.note(GENERATIONS, folder.identity())
+}
+
 fn content_of(listing: &Listing) -> Digest {
-    Digest::of_json(&Vec::from_iter(listing.iter().map(|(path, (_, content))| (path, content))))
+    Digest::of_json(&Vec::from_iter(listing.iter().map(|(path, listed)| (path, listed.content))))
+}
+
+fn first_difference(before: &Listing, now: &Listing) -> Option<String> {
+    let differs = |(path, new): (&String, &Listed)| match before.get(path) {
+        None => Some(format!("`{path}` is new")),
+        Some(old) => (old.content != new.content).then(|| format!("`{path}` changed")),
+    };
+    let gone = || before.keys().find(|path| !now.contains_key(*path));
+    now.iter().find_map(differs).or_else(|| Some(format!("`{}` is gone", gone()?)))
 }

@@ -16,7 +16,7 @@ use super::part::{First, Part};
 use super::secrets::Agent;
 use super::stand_ins::StandIns;
 use super::support::Support;
-use super::{Builders, Parent, Work, options};
+use super::{Builders, Parent, Work, options, reads};
 use crate::bakefile::Target;
 use crate::context::Folder;
 use crate::digest::Digest;
@@ -112,6 +112,10 @@ impl Recipe {
         let request = Request { frontend: "dockerfile.v0".into(), ..Request::default() };
         let (support, offer) = (Support::of(client).await?, self.credentials.clone());
         let mut draft = Draft { client, support, request, offer, helpers: Vec::new() };
+        for folder in self.inputs.folders() {
+            let generation = reads::generation(folder, work.step.store())?;
+            draft.offer.generations.extend(generation.map(|number| (folder.identity(), number)));
+        }
         draft.add_platforms(platforms, is_split)?;
         self.add_context(&mut draft, work).await?;
         let stand_ins = match StandIns::make(self, &mut draft, work).await? {

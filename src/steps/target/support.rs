@@ -14,6 +14,19 @@ pub struct Support<'a> {
     name: &'a str,
 }
 
+/// The features that users most often miss on the builder of `client`.
+pub async fn lacking(client: &Client) -> Result<Vec<&'static str>> {
+    let support = Support::of(client).await?;
+    let has_manifests = !support.features.classic_store;
+    let features = [
+        ("heredocs", support.has_named_contexts()),
+        ("several platforms", has_manifests),
+        ("attestations", support.attestations().is_ok()),
+        ("cache export", has_manifests),
+    ];
+    Ok(features.into_iter().filter(|(_, has)| !has).map(|(name, _)| name).collect())
+}
+
 impl<'a> Support<'a> {
     pub async fn of(client: &'a Client) -> Result<Self> {
         let is_engine = client.node().engine().is_some();

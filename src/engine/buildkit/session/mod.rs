@@ -51,6 +51,8 @@ const ANNOUNCED: [&str; 6] = [
 #[derive(Clone, Default)]
 pub struct Offer {
     pub folders: BTreeMap<String, Folder>,
+    /// By a folder's identity. A new number makes the daemon forget its copy of the folder.
+    pub generations: BTreeMap<Digest, u64>,
     pub secrets: BTreeMap<String, Bytes>,
     /// The sockets of SSH agents.
     pub agents: BTreeMap<String, PathBuf>,

@@ -1,0 +1,136 @@
+//! Many targets at once, and what one's failure does to the others.
+
+use rustix::process::Signal;
+
+use super::{both_engines, project, running};
+use crate::harness::Engine;
+
+/// docker/buildx#3989: there was no limit on how many targets ran at once.
+#[test]
+fn no_more_targets_run_at_once_than_allowed() {
+    let definition = r#"
+        target "default" {
+          name   = "t${n}"
+          matrix = { n = range(6) }
+          args   = { salt = "SALT${n}" }
+          output = ["out/${n}"]
+        }"#;
+    let dockerfile =
+        running("cut -d' ' -f1 /proc/uptime > times; sleep 3; cut -d' ' -f1 /proc/uptime >> times");
+    let project = project(
+        &Engine::machine(),
+        &[("docker-bake.hcl", definition), ("Dockerfile", &dockerfile)],
+    );
+    project.run("bake -j2").ok();
+    let span = |n| {
+        Vec::from_iter(
+            project.read(format!("out/{n}/times")).lines().map(|time| time.parse::<f64>().unwrap()),
+        )
+    };
+    let spans = Vec::from_iter((0..6).map(span));
+    let running_at =
+        |time: f64| spans.iter().filter(|span| (span[0]..span[1]).contains(&time)).count();
+    assert_eq!(spans.iter().map(|span| running_at(span[0])).max(), Some(2));
+}
+
+/// docker/buildx#3297: one failure cancelled siblings that were hours into their work.
+#[test]
+fn a_failure_blocks_only_what_builds_on_it() {
+    let definition = r#"
+        variable "CODE" {}
+        target "a" { dockerfile-inline = "FROM BUSYBOX\nRUN echo SALT > /file; exit ${CODE}" }
+        target "b" { output = ["b"] }
+        target "c" {
+          contexts = { a = "target:a" }
+          dockerfile-inline = "FROM scratch\nCOPY --from=a /file /"
+          output = ["c"]
+        }"#;
+    for engine in both_engines() {
+        let project = project(
+            &engine,
+            &[("docker-bake.hcl", definition), ("Dockerfile", &running("sleep 2; touch done"))],
+        );
+        assert_eq!(
+            project.report("matrix b c --var CODE=1", 1).statuses(),
+            "a=failed b=built c=blocked"
+        );
+        assert!(project.path("b/done").exists());
+        assert_eq!(
+            project.report("matrix b c --var CODE=0", 0).statuses(),
+            "a=built b=cached c=built"
+        );
+    }
+}
+
+/// docker/buildx#1320: the real error was buried under the lines of cancelled siblings.
+#[test]
+fn the_last_lines_are_the_failures_own() {
+    let definition = r#"
+        target "default" {
+          name   = "t${n}"
+          matrix = { n = range(5) }
+          args   = { N = n }
+          output = ["type=cacheonly"]
+        }"#;
+    let dockerfile = "FROM BUSYBOX AS compile\nARG N\nRUN [ $N != 3 ] || { sleep 1; echo mark''er SALT; exit 7; }; while sleep 0.1; do echo noi''se; done";
+    for engine in both_engines() {
+        let project =
+            project(&engine, &[("docker-bake.hcl", definition), ("Dockerfile", dockerfile)]);
+        let said = project.run("bake --report report.json").exits(1).stderr;
+        let ending = &said[said.rfind("noise").unwrap_or_default()..];
+        for wanted in ["t3", "[compile 2/2]", "Dockerfile:3", "exit code: 7", "marker"] {
+            assert!(ending.contains(wanted), "`{wanted}` is missing from:\n{ending}");
+        }
+        assert_eq!(
+            project.last_report().statuses(),
+            "t0=cancelled t1=cancelled t2=cancelled t3=failed t4=cancelled"
+        );
+        project.run("logs t3").ok().says("marker").never_says("noise");
+    }
+}
+
+/// docker/buildx#3810: at a few hundred targets, builds were lost with `no such job`.
+#[test]
+fn a_thousand_targets_all_build() {
+    let definition = r#"
+        variable "ROWS" { type = number }
+        target "default" {
+          name   = "t${x}-${y}"
+          matrix = { x = range(ROWS), y = range(10) }
+          dockerfile-inline = "FROM scratch\nLABEL at=${x}-${y}"
+          output = ["type=cacheonly"]
+        }"#;
+    for (engine, rows) in both_engines().iter().zip([100, 10]) {
+        let project = project(engine, &[("docker-bake.hcl", definition)]);
+        let report = project.report(&format!("bake --progress quiet --var ROWS={rows}"), 0);
+        assert_eq!(report.statuses().matches("=built").count(), rows * 10);
+    }
+}
+
+#[test]
+fn an_interrupt_stops_the_running_step() {
+    let definition = r#"target "default" { output = ["out"] }"#;
+    let dockerfile = running("echo start''ed; while sleep 1; do : SALT; done");
+    let project = project(
+        &Engine::machine(),
+        &[("docker-bake.hcl", definition), ("Dockerfile", &dockerfile)],
+    );
+    let salt = project
+        .read("Dockerfile")
+        .split("do : ")
+        .nth(1)
+        .unwrap()
+        .split(';')
+        .next()
+        .unwrap()
+        .to_owned();
+    let is_running = || {
+        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        let mut commands = processes
+            .filter_map(|process| std::fs::read_to_string(process.path().join("cmdline")).ok());
+        commands.any(|command| command.contains(&salt))
+    };
+    project.start("bake").until("started").signal(Signal::INT).finish().exits(130);
+    crate::harness::eventually("the step ended", || !is_running());
+    assert!(!project.path("out").exists());
+}
