@@ -1,7 +1,7 @@
 # Optimises a program with BOLT, from a stored profile or from newly recorded ones.
 
-variable "STORED_URL" { default = "http://127.0.0.1:8000/trained.@BIN@.fdata" }
-variable "STORED_SHA256" { default = "@SHA@" }
+variable "STORED_URL" { default = "http://127.0.0.1:8000/trained.a82fe9059dbc36e4.fdata" }
+variable "STORED_SHA256" { default = "ec8e0986eab8210f25b7a87f808e10621332d6502cab92b4872487bc51a55598" }
 
 variable "PROFILE_URLS" {
   description = "In place of the stored profile: .fdata files and archives of perf data, joined by |"

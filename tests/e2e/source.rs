@@ -135,7 +135,7 @@ fn a_download_that_is_out_of_reach_exits_with_3() {
 #[test]
 fn the_proxy_variables_are_obeyed() {
     let proxy = WebServer::start();
-    let url = "http://files.localhost:1/data";
+    let url = "http://0.0.0.0:1/data";
     let (_, sha256) = proxy.serve(url, "by proxy");
     let project =
         project(&[set("url", url), set("sha256", sha256)]).env("HTTP_PROXY", &proxy.origin);
