@@ -161,6 +161,8 @@ fn append_segment(file: &File, elf: &Elf, mut dynamic: Dynamic) -> Result<()> {
     let mut segments = elf.segments.clone();
     let last_load = segments.iter().rposition(|segment| segment.kind == PT_LOAD);
     let mut index = last_load.context("it has no PT_LOAD segment")?;
+    let room = format.pick(u32::MAX.into(), u64::MAX) / 4 * 3;
+    ensure!(segments[index].memory_end() < room, "it has no room for another segment");
     if !is_appended(elf, &dynamic, &segments[index]) {
         segments.insert(index + 1, new_load(elf, &segments[index])?);
         index += 1;
@@ -225,8 +227,6 @@ fn is_appended(elf: &Elf, dynamic: &Dynamic, load: &Segment) -> bool {
 fn new_load(elf: &Elf, last: &Segment) -> Result<Segment> {
     let is_x86 = matches!(elf.header.host_machine(), Some("x86_64" | "i686"));
     let page = if is_x86 { 4 << 10 } else { 64 << 10 };
-    let room = elf.format().pick(u32::MAX.into(), u64::MAX) / 4 * 3;
-    ensure!(last.memory_end() < room, "it has no room for another segment");
     let mut offset = elf.region.len().next_multiple_of(page);
     let mut address = last.memory_end().next_multiple_of(page);
     if elf.segment(PT_INTERP).is_some() {

@@ -1,5 +1,6 @@
 //! An open ELF file whose headers obey the [`rules`].
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::fs::File;
@@ -61,7 +62,7 @@ impl<'a> Elf<'a> {
     pub fn offset_of(&self, address: u64, len: u64, what: &str) -> Result<u64> {
         let found = self.loads().find_map(|load| {
             let within = address.checked_sub(load.address)?;
-            (within.checked_add(len)? <= load.file_size).then(|| load.offset + within)
+            (within.checked_add(len)? <= load.file_size).then(|| load.offset.checked_add(within))?
         });
         found.with_context(|| format!("{what} lies outside every PT_LOAD segment"))
     }
@@ -122,7 +123,7 @@ impl Strings {
         Self { allowance: Cell::new(bytes.len().saturating_mul(16) + (1 << 20)), bytes }
     }
 
-    pub fn get(&self, offset: u64) -> Result<std::borrow::Cow<'_, str>> {
+    pub fn get(&self, offset: u64) -> Result<Cow<'_, str>> {
         let tail = usize::try_from(offset).ok().and_then(|offset| self.bytes.get(offset..));
         let name = tail.and_then(|tail| CStr::from_bytes_until_nul(tail).ok());
         let name = name.context("a name lies outside the dynamic string table")?;

@@ -64,7 +64,7 @@ impl Contents {
             return Err(Problem::failed(format!(
                 "{path:?} from {origin} cannot be a path in a wheel"
             ))
-            .hint("installers need relative paths without backslashes or control characters"));
+            .hint("use a relative path without backslashes or control characters"));
         }
         if let Some((clash, other)) = self.clash(&path) {
             let (first, second) = (&other.origin, &entry.origin);

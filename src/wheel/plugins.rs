@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::contents::{Contents, join, split, split_extensions};
+use super::contents::{Contents, Entry, join, split, split_extensions};
 use super::manifest::{File, Kind, Variant};
 use super::tag::abi_in_name;
 use crate::elf::HostCode;
@@ -57,7 +57,7 @@ pub fn place(plugins: &[Plugin], by_suffix: bool, contents: &mut Contents) -> Re
 
 /// The plugin's files in order, without their paths in the wheel.
 fn describe(plugin: &Plugin) -> Result<Vec<File>> {
-    let inspect = |(name, entry): (&str, &super::Entry)| entry.inspect(name, true);
+    let inspect = |(name, entry): (&str, &Entry)| entry.inspect(name, true);
     let hosts: Vec<Option<HostCode>> = plugin.files.iter().map(inspect).collect::<Result<_>>()?;
     let needed: BTreeSet<_> =
         hosts.iter().flatten().flat_map(|host| &host.links.needed).map(String::as_str).collect();

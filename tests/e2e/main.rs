@@ -8,3 +8,4 @@ mod recipes;
 mod remote;
 mod source;
 mod targets;
+mod wheels;

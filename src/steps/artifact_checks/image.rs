@@ -23,8 +23,9 @@ const TOPIC: &str = "libraries-1";
 /// Takes the folders to try before and after LD_LIBRARY_PATH, and names. For each file found,
 /// prints its name, path, real path and status, each ended by NUL.
 const LOCATE: &str = r#"
-cached=$({ ldconfig -p || /sbin/ldconfig -p; } 2>/dev/null | sed -n 's|.* => \(/.*\)/[^/]*$|\1|p' | sort -u | tr '\n' :)
-usual=$(printf '%s:' /lib/*-linux-* /usr/lib/*-linux-* /lib64 /usr/lib64 /lib /usr/lib /usr/local/lib)
+cached=$({ ldconfig -p || /sbin/ldconfig -p; } 2>/dev/null |
+  sed -n 's|.* => \(/.*\)/[^/]*$|\1|p' | sort -u | tr '\n' :)
+usual=$(printf %s: /lib/*-linux-* /usr/lib/*-linux-* /lib64 /usr/lib64 /lib /usr/lib /usr/local/lib)
 folders=$1:${LD_LIBRARY_PATH-}:$2:$cached:$usual
 shift 2
 set -f

@@ -176,9 +176,9 @@ impl<'a> Checks<'a> {
         let binaries: Vec<_> =
             built().map(|(path, native)| (path.as_str(), &native.binary)).collect();
         elf::gfx_shortfall(&self.gfx, &binaries).map_or(Ok(()), |shortfall| {
-            let problem = Problem::failed(format!("the GPU code is not what `variant` declares: {shortfall}"))
-                .hint("give the compiler each target with `--offload-arch`; with no GPU in sight, builds fall back to a default");
-            Err(self.step.blame("variant", problem))
+            let message = format!("the GPU code is not what `variant` declares: {shortfall}");
+            let hint = "pass `--offload-arch` for each target: without a GPU, builds guess one";
+            Err(self.step.blame("variant", Problem::failed(message).hint(hint)))
         })
     }
 
@@ -222,7 +222,7 @@ fn inspect(store: &Store, path: &str, file: &FileNode, is_strict: bool) -> Resul
         if is_strict { Binary::inspect_named(&blob, path) } else { Binary::inspect(&blob) };
     binary.map_err(|rule| {
         Problem::failed(format!("`{path}` is malformed: {rule:#}"))
-            .hint("if the script runs patchelf or strip on it, use the ELF edits of `artifacts` instead")
+            .hint("if patchelf or strip touched it, use the ELF edits of `artifacts` instead")
             .into()
     })
 }

@@ -1,4 +1,4 @@
-"""Run by an image's Python to say what it is, and what its torch is. The answer is a line of JSON."""
+"""Run by an image's Python to describe itself and its torch. The answer is a line of JSON."""
 
 import importlib
 import importlib.util

@@ -153,8 +153,11 @@ impl Checks<'_> {
                 names.iter().zip(self.find_all(&names, &search, host.machine, torch).await?)
             {
                 let library = library.ok_or_else(|| {
-                    self.blame(Problem::failed(format!("`{path}` needs {name}, which neither the image nor the artifacts have"))
-                        .hint("ship it with `bundle`, or list it in `unresolved` if it comes from elsewhere"))
+                    let message = format!(
+                        "`{path}` needs {name}, which neither the image nor the artifacts have"
+                    );
+                    let hint = "ship it with `bundle`, or list it in `unresolved`";
+                    self.blame(Problem::failed(message).hint(hint))
                 })?;
                 let is_lacking = |(of, version): &&(String, String)| {
                     of == name
@@ -256,12 +259,16 @@ fn refusal(missing: &Missing, torch: &Torch) -> Option<Problem> {
         "`{path}` has {count} unresolved symbol{plural} under torch {version}:\n{}",
         shown.join("\n")
     ));
-    Some(problem.hint(match abi {
-        Some(abi) => format!("C++ ABI mismatch: it was compiled with {}, and torch with {}", abi_name(abi), abi_name(!abi)),
-        None => "compile it against this image's torch and link every library that it calls, or list what is \
-                 missing on purpose in `unresolved`"
-            .into(),
-    }))
+    let Some([own, torchs]) = abi.map(|abi| [abi, !abi].map(abi_name)) else {
+        return Some(problem.hint(
+            "compile it against this image's torch and link every library that it calls, \
+             or list what is missing on purpose in `unresolved`",
+        ));
+    };
+    Some(
+        problem
+            .hint(format!("C++ ABI mismatch: it was compiled with {own}, and torch with {torchs}")),
+    )
 }
 
 /// Whether a demangled symbol shows the C++11 ABI or the old one, if it shows either.

@@ -28,8 +28,9 @@ exec 2>&1
 if ! command -v python3 >/dev/null; then
   mkdir site && exec unzip -q "./$1" -d site
 elif python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("pip"))'; then
-  PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 exec python3 -m pip install --quiet \
-    --no-deps --no-index --no-compile --no-cache-dir --disable-pip-version-check --target site "./$1"
+  export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0
+  exec python3 -m pip install --quiet --no-deps --no-index --no-compile --no-cache-dir \
+    --disable-pip-version-check --target site "./$1"
 else
   exec python3 -c "$2" "./$1" site
 fi
@@ -37,7 +38,8 @@ fi
 
 /// Runs its arguments in an empty folder, where nothing can stand in for the installed wheel.
 const WITH_WHEEL: &str = r#"
-export PYTHONPATH="$PWD/site${PYTHONPATH:+:$PYTHONPATH}" PATH="$PWD/site/bin:$PATH" VBAKE_WHEEL_DIR="$PWD/site"
+export VBAKE_WHEEL_DIR="$PWD/site"
+export PYTHONPATH="$PWD/site${PYTHONPATH:+:$PYTHONPATH}" PATH="$PWD/site/bin:$PATH"
 mkdir test && cd test && exec "$@" 2>&1
 "#;
 

@@ -15,10 +15,10 @@ use crate::error::Problem;
 use crate::wheel::contents::Entry;
 
 /// Within a few per cent of the size that Python's own level gives, at several times its speed.
-pub const DEFAULT_LEVEL: u32 = 6;
+pub const DEFAULT_LEVEL: u32 = 5;
 
-/// More threads would only wait for the one that hashes and writes.
-const MOST_THREADS: usize = 12;
+/// Each thread holds a few chunks, so this bounds memory on a large machine.
+const MOST_THREADS: usize = 8;
 
 pub struct Packing {
     level: u32,

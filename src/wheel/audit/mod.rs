@@ -21,6 +21,7 @@ use crate::elf::Binary;
 use crate::error::Problem;
 
 const VERSION: u32 = 1;
+const MOST_TAGS: usize = 256;
 
 /// The bytes of GPU code for each target, before compression.
 type GfxSizes = BTreeMap<String, u64>;
@@ -239,6 +240,7 @@ impl Audit {
             }
         }
         let mut listed: Vec<_> = record::headers(wheel, "Tag")
+            .take(MOST_TAGS)
             .flat_map(|text| {
                 text.parse::<tag::Tag>().map(|tag| tag.combinations()).unwrap_or_default()
             })

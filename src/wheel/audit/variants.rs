@@ -38,7 +38,7 @@ pub fn recorded(
             let own = one.binary.as_ref().filter(|_| file.kind != manifest::Kind::Dependency);
             binaries.extend(own.map(|binary| (file.path.as_str(), binary)));
         }
-        // The code may all be in a library that another one loads, which was checked when it was built.
+        // The code may all be in a dependency, which `bundle` need not have brought.
         let is_elsewhere =
             !report.gfx.is_empty() && binaries.iter().all(|(_, binary)| binary.gpu.is_empty());
         let shortfall =

@@ -230,7 +230,7 @@ fn display_name(name: &str) -> String {
     }
 }
 
-/// Whether `text` has the shape of an SPDX expression. The list of licences is the index's to check.
+/// Whether `text` has the shape of an SPDX expression. The index checks the licences' names.
 fn is_spdx(text: &str) -> bool {
     let words: Vec<_> = text.split([' ', '(', ')']).filter(|word| !word.is_empty()).collect();
     let fits = |(position, word): (usize, &&str)| {

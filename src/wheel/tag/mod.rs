@@ -14,6 +14,9 @@ use crate::error::Problem;
 
 pub use self::python::{abi_in_name, oldest_python};
 
+/// The combinations grow with the cube of this.
+const MOST_MEMBERS: usize = 16;
+
 /// Three sets, each written with dots between its members, that stand for all their combinations.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tag {
@@ -48,8 +51,10 @@ impl FromStr for Tag {
             !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         };
         let set = |part: &str| part.split('.').map(str::to_ascii_lowercase).collect();
+        let is_set =
+            |part: &str| part.split('.').count() <= MOST_MEMBERS && part.split('.').all(is_word);
         match text.split('-').collect::<Vec<_>>()[..] {
-            [pythons, abis, platforms] if text.split(['-', '.']).all(is_word) => {
+            [pythons, abis, platforms] if text.split('-').all(is_set) => {
                 Ok(Self { pythons: set(pythons), abis: set(abis), platforms: set(platforms) })
             }
             _ => Err(Problem::invalid(format!("`{text}` is not a wheel tag"))

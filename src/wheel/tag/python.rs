@@ -150,8 +150,9 @@ impl<'a> Python<'a> {
         let mut common: Option<(BTreeSet<&str>, &Native)> = None;
         for group in self.0.values() {
             if let Some((native, _)) = group.iter().find(|(_, tie)| matches!(tie, Tie::Unknown)) {
-                return Err(Problem::failed(format!("cannot tell which Python `{}` was built for", native.path))
-                    .hint("give it a suffix such as `.cpython-311-x86_64-linux-gnu.so` or `.abi3.so`, or set the wheel's `tag`"));
+                let message = format!("cannot tell which Python `{}` was built for", native.path);
+                let hint = "end its name in `.abi3.so` or its EXT_SUFFIX, or set the `tag`";
+                return Err(Problem::failed(message).hint(hint));
             }
             let abis: BTreeSet<_> = group.iter().filter_map(|(_, tie)| tie.one_abi()).collect();
             let native = group[0].0;

@@ -1,0 +1,137 @@
+//! From `pyproject.toml` to metadata that Python's tools accept.
+
+use super::{PYPROJECT, member, project, sh, wheel, wheel_bytes};
+use crate::harness::Project;
+
+const FULL: &str = r#"[project]
+name = "My.Demo-Ops"
+version = "1.0.0-rc.1"
+description = "Opérations"
+readme = "README.md"
+requires-python = ">=3.9"
+license = "MIT OR Apache-2.0"
+license-files = ["LICENSE", "third_party/**/COPYING*"]
+authors = [{ name = "Ops, Inc.", email = "ops@example.org" }, { name = "The Ops Team" }]
+keywords = ["torch", "rocm"]
+classifiers = ["Programming Language :: C++"]
+dependencies = ["torch>=2.6 ; python_version >= '3.9'"]
+urls.Source = "https://example.org/ops"
+scripts.demo-hello = "my_demo_ops:hello"
+entry-points."vllm.plugins".demo = "my_demo_ops"
+
+[project.optional-dependencies]
+Dev_Tools = ["pytest", "rich[jupyter]; os_name == 'nt' or os_name == 'posix'"]
+"#;
+
+fn full_project(save: impl Fn(&str) -> String) -> Project {
+    let project = project(r#"wheel "demo" {}"#);
+    project.write("pyproject.toml", save(FULL)).write("README.md", save("# Ops\n\nText.\n"));
+    project.write("LICENSE", "MIT").write("third_party/a/b/COPYING.txt", "BSD");
+    project.write("src/my_demo_ops/__init__.py", "def hello(): print('hello')");
+    project.run("bake demo").ok();
+    project
+}
+
+#[test]
+fn pip_uv_twine_and_wheel_accept_every_field() {
+    let project = full_project(str::to_owned);
+    let file = wheel(&project);
+    assert_eq!(file, "dist/my_demo_ops-1.0.0rc1-py3-none-any.whl");
+    assert_eq!(
+        member(&project, "my_demo_ops-1.0.0rc1.dist-info/METADATA"),
+        r#"Metadata-Version: 2.4
+Name: My.Demo-Ops
+Version: 1.0.0rc1
+Summary: Opérations
+Keywords: torch,rocm
+Author: The Ops Team
+Author-email: "Ops, Inc." <ops@example.org>
+License-Expression: MIT OR Apache-2.0
+License-File: LICENSE
+License-File: third_party/a/b/COPYING.txt
+Classifier: Programming Language :: C++
+Project-URL: Source, https://example.org/ops
+Requires-Python: >=3.9
+Requires-Dist: torch>=2.6 ; python_version >= '3.9'
+Provides-Extra: dev-tools
+Requires-Dist: pytest; extra == "dev-tools"
+Requires-Dist: rich[jupyter]; (os_name == 'nt' or os_name == 'posix') and extra == "dev-tools"
+Description-Content-Type: text/markdown
+
+# Ops
+
+Text.
+"#
+    );
+    sh(&project, &format!("twine check --strict {file}")).says("PASSED");
+    sh(&project, &format!("wheel unpack {file}; cat my_*/*.dist-info/licenses/third_party/a/b/*"))
+        .says("BSD");
+    for (installer, site) in
+        [("python3.9 -m pip install", "pip"), ("uv pip install --python python3.9", "uv")]
+    {
+        let install =
+            format!("{installer} --no-index --no-deps --no-cache-dir --target {site} {file}");
+        assert!(
+            sh(&project, &format!("{install}; PYTHONPATH={site} {site}/bin/demo-hello"))
+                .stdout
+                .ends_with("hello\n")
+        );
+    }
+    project.run(&format!("audit {file}")).ok();
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_wheel() {
+    let windows = full_project(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    assert!(wheel_bytes(&windows) == wheel_bytes(&full_project(str::to_owned)));
+}
+
+#[test]
+fn a_fault_in_pyproject_shows_its_line() {
+    let project = project(r#"wheel "demo" {}"#);
+    for (line, message) in [
+        ("dependences = []", "unknown field `dependences`"),
+        ("dependencies = ['torch >= two']", "this is not a requirement"),
+        ("description = \"a\\nRequires-Dist: evil\"", "this value must be one line"),
+        ("dynamic = ['readme']", "`readme` is dynamic"),
+        ("readme = 'GONE.md'", "the project has no file `GONE.md`"),
+        ("license = 'MIT License'", "not an SPDX expression"),
+        ("license-files = ['../*']", "not a path within the project"),
+        ("license-files = ['LICENSE']", "no licence file matches `LICENSE`"),
+        ("requires-python = '3.9'", "not a range of versions"),
+        ("scripts.a = 'demo'", "does not name a Python object"),
+        ("entry-points.console_scripts.a = 'demo:a'", "scripts go in `[project.scripts]`"),
+        ("keywords = 3", "expected a sequence"),
+    ] {
+        project.write("pyproject.toml", format!("{PYPROJECT}{line}"));
+        project.run("bake demo").exits(2).says(message).says("pyproject.toml:4");
+    }
+}
+
+#[test]
+fn a_dynamic_version_comes_from_the_wheel_block() {
+    let project = project(r#"wheel "demo" {}"#);
+    project.write(
+        "pyproject.toml",
+        "[project]\nname = 'demo'\ndynamic = ['version']\nlicense.text = \"a\\n\\nb\"",
+    );
+    project.run("bake demo").exits(2).says("the project has no static version");
+    project
+        .run("bake demo --set demo.version=one")
+        .exits(2)
+        .says("`one` is not a Python version number");
+    project.run("bake demo --set demo.version=1.0+rocm7").ok();
+    assert!(
+        member(&project, "demo-1.0+rocm7.dist-info/METADATA")
+            .ends_with("License: a\n        \n        b\n")
+    );
+}
+
+#[test]
+fn a_missing_project_or_package_is_named() {
+    let project = project(r#"wheel "demo" {}"#);
+    sh(&project, "rm -r demo");
+    project.run("bake demo").exits(2).says("the project has no package `demo`").says("`packages`");
+    sh(&project, "rm pyproject.toml");
+    project.run("bake demo").exits(2).says("there is no `pyproject.toml`");
+}
