@@ -63,18 +63,13 @@ pub struct Placement {
     pub cores: usize,
 }
 
-/// Orders requests: the longest remaining path first, then the first to ask.
+/// Orders requests: the longest remaining path first, then the order of the steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct RequestId(Reverse<Duration>, u64);
+pub(super) struct RequestId(Reverse<Duration>, usize, u64);
 
 /// No host that the request can use is large enough, or left.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct NeverFits;
-
-struct Request {
-    step: usize,
-    demand: Demand,
-}
 
 #[derive(Default)]
 struct Machine {
@@ -95,7 +90,7 @@ struct Round {
 pub(super) struct Pool {
     machines: Vec<Machine>,
     step_limit: Option<usize>,
-    waiting: BTreeMap<RequestId, Request>,
+    waiting: BTreeMap<RequestId, Demand>,
     placed: BTreeMap<RequestId, Option<usize>>,
     waiting_for_no_cores: usize,
     asked: u64,
@@ -137,8 +132,8 @@ impl Pool {
         }
         self.waiting_for_no_cores += usize::from(needs_no_cores(&demand));
         self.asked += 1;
-        let id = RequestId(Reverse(urgency), self.asked);
-        self.waiting.insert(id, Request { step, demand });
+        let id = RequestId(Reverse(urgency), step, self.asked);
+        self.waiting.insert(id, demand);
         Ok(id)
     }
 
@@ -154,7 +149,7 @@ impl Pool {
     /// Stops using `host`, and ends the waiting requests that no other host can serve.
     pub(super) fn lose(&mut self, host: usize) -> Vec<RequestId> {
         self.machines[host].lost = true;
-        let stranded = self.waiting.iter().filter(|(_, request)| !self.could_fit(&request.demand));
+        let stranded = self.waiting.iter().filter(|(_, demand)| !self.could_fit(demand));
         let stranded: Vec<RequestId> = stranded.map(|(&id, _)| id).collect();
         stranded.iter().for_each(|&id| self.release(id));
         stranded
@@ -180,10 +175,9 @@ impl Pool {
                 break;
             }
             let mut rest = self.waiting.range((cursor, std::ops::Bound::Unbounded));
-            let Some((&id, request)) = rest.next() else { break };
+            let Some((&id, demand)) = rest.next() else { break };
             cursor = std::ops::Bound::Excluded(id);
 
-            let demand = &request.demand;
             let usable = open.iter().copied().filter(|host| {
                 demand.hosts.binary_search(host).is_ok()
                     && self.machines[*host].total.covers(demand.declared)
@@ -194,7 +188,7 @@ impl Pool {
                 self.pass_over(id, demand, &usable, &mut rounds);
                 continue;
             }
-            let rivals = rivals(request.step);
+            let rivals = rivals(id.1);
             placements.push((id, self.occupy(id, host, rivals, &mut rounds)));
         }
         placements
@@ -272,7 +266,7 @@ impl Pool {
     }
 
     fn withdraw(&mut self, id: RequestId) -> Option<Demand> {
-        let demand = self.waiting.remove(&id)?.demand;
+        let demand = self.waiting.remove(&id)?;
         self.waiting_for_no_cores -= usize::from(needs_no_cores(&demand));
         Some(demand)
     }
