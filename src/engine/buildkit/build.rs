@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,7 +23,7 @@ use tonic::Code;
 use super::connection::Connection;
 use super::failure::explain;
 use super::solved::Solved;
-use super::status::Status;
+use super::status::{Status, Vertex};
 use super::wire::{self, Attributes, Backend};
 use crate::error::Problem;
 
@@ -65,6 +65,8 @@ pub struct Build {
     frontend: Request,
     ending: Ending,
     watching: Option<AbortOnDropHandle<()>>,
+    /// The first operation that failed, as the status tells.
+    culprit: Arc<OnceLock<Vertex>>,
 }
 
 impl Build {
@@ -102,7 +104,7 @@ impl Build {
             joined.unwrap_or_else(|error| Err(tonic::Status::from_error(error.into())))
         });
         let ending = ending.boxed().shared();
-        Self { id, builder: builder.into(), connection, frontend, ending, watching: None }
+        Self { id, builder: builder.into(), connection, frontend, ending, watching: None, culprit: Arc::default() }
     }
 
     pub fn id(&self) -> &str {
@@ -113,8 +115,9 @@ impl Build {
     pub fn watch(&mut self, watcher: mpsc::Sender<Status>) {
         let (connection, id, ending) =
             (self.connection.clone(), self.id.clone(), self.ending.clone());
+        let culprit = self.culprit.clone();
         self.watching = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Err(status) = relay_status(&connection, &id, &ending, &watcher).await {
+            while let Err(status) = relay_status(&connection, &id, &ending, &watcher, &culprit).await {
                 if !is_not_yet_known(&status) || ending.peek().is_some() {
                     break;
                 }
@@ -159,7 +162,16 @@ impl Build {
     /// Does the work of `solved`, short of exporting it.
     pub async fn evaluate(&mut self, solved: &Solved) -> Result<(), Problem> {
         let evaluated = try_join_all(solved.ids().map(|id| self.evaluate_one(id))).await;
-        self.or_fail(evaluated).await.map(drop)
+        self.or_fail(evaluated).await.map(drop).map_err(|problem| self.locate(problem, solved))
+    }
+
+    /// Adds the stage that failed and, since Docker 20.10 does not say it, the line.
+    fn locate(&self, mut problem: Problem, solved: &Solved) -> Problem {
+        let Some(culprit) = self.culprit.get() else { return problem };
+        if let Some((stage, _)) = culprit.name.split_once("] ").filter(|(stage, _)| stage.starts_with('[')) {
+            problem.message = format!("{stage}] {}", problem.message);
+        }
+        problem.at(solved.place_of(&culprit.digest))
     }
 
     async fn evaluate_one(&self, id: &str) -> Result<(), tonic::Status> {
@@ -257,6 +269,7 @@ async fn relay_status(
     id: &str,
     ending: &Ending,
     watcher: &mpsc::Sender<Status>,
+    culprit: &OnceLock<Vertex>,
 ) -> Result<(), tonic::Status> {
     let request = tonic::Request::new(proto::StatusRequest { r#ref: id.into() });
     let updates = connection.subscribe("/moby.buildkit.v1.Control/Status", request);
@@ -267,8 +280,11 @@ async fn relay_status(
             update = updates.try_next() => update?,
             () = overdue => None,
         };
-        let Some(update) = update else { return Ok(()) };
-        let _ = watcher.send(update.into()).await;
+        let Some(status) = update.map(Status::from) else { return Ok(()) };
+        if let Some(failed) = status.vertices.iter().find(|vertex| vertex.has_failed()) {
+            culprit.get_or_init(|| failed.clone());
+        }
+        let _ = watcher.send(status).await;
     }
 }
 

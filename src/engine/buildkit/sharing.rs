@@ -34,8 +34,8 @@ impl Sessions {
 impl Client {
     /// Serves `offer`, and tells `request` where to find its folders.
     pub async fn serve(&self, offer: Offer, request: &mut Request) -> Result<Sessions> {
-        // Both arrived in BuildKit 0.13, and only this one can be asked about.
-        if !self.features().await?.has("exporter.multiple") {
+        // No capability tells of `local-sessionid`, but this one came in the release after it.
+        if !self.features().await?.has("exec.validexitcode") {
             return self.serve_as_one(offer, request).await;
         }
         let mut folders = Vec::new();
@@ -58,7 +58,9 @@ impl Client {
     /// An older daemon reads folders only from a build's own session, so builds with the same
     /// folders and secrets share all of one.
     async fn serve_as_one(&self, mut offer: Offer, request: &mut Request) -> Result<Sessions> {
-        let dockerfile = offer.folders.remove(DOCKERFILE);
+        // Serving Dockerfiles under other names lets more builds share, but shows in provenance.
+        let may_rename = !self.features().await?.has("exporter.image.attestations");
+        let dockerfile = if may_rename { offer.folders.remove(DOCKERFILE) } else { None };
         let layouts = std::mem::take(&mut offer.layouts);
         let context = offer.folders.get("context").map(Folder::identity);
         let secrets: Vec<_> =

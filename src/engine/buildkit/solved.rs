@@ -7,10 +7,10 @@ use prost::Message;
 use serde_json::json;
 
 use super::build::Request;
-use super::status::Base64;
+use super::status::{Base64, Lines, SourceText};
 use super::wire;
 use crate::context::Filter;
-use crate::error::Problem;
+use crate::error::{Place, Problem};
 
 const IMAGE_CONFIG: &str = "containerimage.config";
 
@@ -85,6 +85,16 @@ impl Solved {
             }
             request.inputs.insert(input, result.definition.clone());
         }
+    }
+
+    /// The lines of the Dockerfile that the operation with this digest came from.
+    pub(super) fn place_of(&self, digest: &str) -> Option<Place> {
+        self.definitions().into_iter().find_map(|definition| {
+            let mut origins = wire::Definition::decode(definition).ok()?.origins?;
+            let location = origins.locations.remove(digest)?.locations.into_iter().next()?;
+            let file = origins.infos.into_iter().nth(location.source_index.try_into().ok()?)?;
+            SourceText::from(file).place(&Vec::from_iter(location.ranges.into_iter().map(Lines::from)))
+        })
     }
 
     pub fn sources(&self) -> Result<BTreeSet<Source>, Problem> {

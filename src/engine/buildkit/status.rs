@@ -21,7 +21,7 @@ pub struct Status {
 }
 
 /// One operation of a build, such as a `RUN`.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Vertex {
     pub digest: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -35,6 +35,16 @@ pub struct Vertex {
     pub cached: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub error: String,
+}
+
+impl Vertex {
+    pub fn was_cancelled(&self) -> bool {
+        self.error.ends_with("context canceled")
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.error.is_empty() && !self.was_cancelled()
+    }
 }
 
 /// A counted task within a vertex, such as a download.
@@ -170,22 +180,29 @@ impl From<proto::StatusResponse> for Status {
 
 impl From<proto::VertexWarning> for Warning {
     fn from(warning: proto::VertexWarning) -> Self {
-        let line = |position: Option<pb::Position>| Line {
-            line: position.and_then(|position| position.line.try_into().ok()).unwrap_or_default(),
-        };
-        let lines = |range: pb::Range| Lines { start: line(range.start), end: line(range.end) };
         Self {
             vertex: warning.vertex,
             level: warning.level,
             short: Base64(warning.short),
             detail: warning.detail.into_iter().map(Base64).collect(),
             url: warning.url,
-            source_info: warning.info.map(|info| SourceText {
-                filename: info.filename,
-                data: Base64(info.data),
-                language: info.language,
-            }),
-            range: warning.ranges.into_iter().map(lines).collect(),
+            source_info: warning.info.map(SourceText::from),
+            range: warning.ranges.into_iter().map(Lines::from).collect(),
         }
+    }
+}
+
+impl From<pb::SourceInfo> for SourceText {
+    fn from(file: pb::SourceInfo) -> Self {
+        Self { filename: file.filename, data: Base64(file.data), language: file.language }
+    }
+}
+
+impl From<pb::Range> for Lines {
+    fn from(range: pb::Range) -> Self {
+        let line = |position: Option<pb::Position>| Line {
+            line: position.and_then(|position| position.line.try_into().ok()).unwrap_or_default(),
+        };
+        Self { start: line(range.start), end: line(range.end) }
     }
 }

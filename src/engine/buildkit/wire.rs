@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use bollard_buildkit_proto::google::rpc;
+use bollard_buildkit_proto::pb;
 use bytes::Bytes;
 use prost::Message;
 
@@ -128,6 +129,8 @@ pub struct RefPath {
 pub struct Definition {
     #[prost(message, repeated, tag = "1")]
     pub operations: Vec<Operation>,
+    #[prost(message, optional, tag = "3")]
+    pub origins: Option<pb::Source>,
 }
 
 #[derive(Clone, Message)]

@@ -87,10 +87,12 @@ impl Errand<'_> {
         });
         let text = format!("FROM scratch\n{}", String::from_iter(copies));
         let dockerfile =
-            Folder::of_files(&[("Dockerfile", text.as_bytes()), (LONE_FILE, text.as_bytes())]);
+            Folder::of_files(&[(LONE_FILE, text.as_bytes())]);
         let mut offer =
             Offer { folders: [("dockerfile".into(), dockerfile)].into(), ..self.offer.clone() };
         let mut request = Request { frontend: "dockerfile.v0".into(), ..Request::default() };
+        // For a download that is no archive the frontend looks for this name, whatever it is told.
+        request.options.insert("filename".into(), LONE_FILE.into());
         request.options.insert("dockerfilekey".into(), "dockerfile".into());
         request.options.extend(self.platform.map(|platform| ("platform".into(), platform.clone())));
         match context {

@@ -10,7 +10,7 @@ use regex::Regex;
 use super::Parent;
 use super::secrets::{self, Agent};
 use crate::bakefile::{self, Kind, Location, NamedContext, Ssh, Target, switch};
-use crate::context::{Folder, Patterns};
+use crate::context::{Folder, Patterns, clean_path};
 use crate::digest::Digest;
 use crate::engine::buildkit::{Layout, Offer};
 use crate::error::Problem;
@@ -164,7 +164,7 @@ impl Dockerfile {
             text: folder.read(&*name)?.ok_or_else(missing)?,
             ignore: folder.read(format!("{name}{IGNORE_FILE}"))?,
             folder: Some(folder),
-            ..Self::named(&name, &shown(step, &path))
+            ..Self::named(&name, &clean_path(&shown(step, &path)))
         })
     }
 

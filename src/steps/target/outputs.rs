@@ -138,9 +138,6 @@ impl Export {
         }
         self.backend.kind = "moby".into();
         self.to = Destination::Builder;
-        if !support.features.classic_store {
-            self.set("prefer-image-digest", "true");
-        }
         Ok(())
     }
 }

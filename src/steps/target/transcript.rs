@@ -124,7 +124,7 @@ impl Transcript {
             "" if is_repeat && took.as_millis() < 100 => String::new(),
             "" if vertex.cached => "CACHED".into(),
             "" => format!("DONE {}", units::duration(took)),
-            error if error.ends_with("context canceled") => "CANCELED".into(),
+            _ if vertex.was_cancelled() => "CANCELED".into(),
             error => format!("ERROR: {error}"),
         };
         write(&mut self.text, operation.number, &[&line, ending.as_bytes()].concat());

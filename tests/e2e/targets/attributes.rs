@@ -168,10 +168,10 @@ fn the_commit_goes_into_labels_and_provenance() {
         &mut project.program("git", "remote add origin https://me:token@git.example/a.git"),
     )
     .ok();
-    let project = project.env("BUILDX_GIT_LABELS", "1").env("BUILDX_METADATA_PROVENANCE", "max");
-    project.run("bake --metadata-file metadata.json").ok();
+    let project = project.env("BUILDX_GIT_LABELS", "1");
+    project.run("bake --provenance mode=max --set *.output=type=docker --set *.output=out").ok();
     assert_eq!(tag.inspect()["Config"]["Labels"]["org.opencontainers.image.revision"], commit);
-    let provenance = &project.json("metadata.json")["default"]["buildx.build.provenance"];
+    let provenance = &project.json("out/provenance.json")["predicate"];
     let origin = &provenance["metadata"]["https://mobyproject.org/buildkit@v1#metadata"]["vcs"];
     assert_eq!(origin["revision"], commit);
     assert_eq!(origin["source"], "https://xxxxx:xxxxx@git.example/a.git");

@@ -113,7 +113,7 @@ fn with_broken_link(freeze: bool) -> crate::harness::Outcome {
     use std::sync::atomic::{AtomicBool, Ordering};
 
     let definition = r#"target "default" { output = ["out"] }"#;
-    let dockerfile = running("while echo start''ed; do sleep 0.2; done");
+    let dockerfile = running("while echo under''way; do sleep 0.2; done");
     let project =
         project(&Engine::modern(), &[("docker-bake.hcl", definition), ("Dockerfile", &dockerfile)])
             .env("VBAKE_ENGINE_TIMEOUT", "6s");
@@ -144,7 +144,7 @@ fn with_broken_link(freeze: bool) -> crate::harness::Outcome {
     });
     let running = project
         .start(&format!("bake -H unix://{}", project.outside("relay").display()))
-        .until("started");
+        .until("underway");
     broken.store(true, Ordering::Relaxed);
     running.finish()
 }

@@ -82,9 +82,9 @@ fn a_job_runs_in_a_target_and_takes_the_files_of_another() {
     }
 }
 
-/// Forwarded carelessly, such definitions crash the daemon.
+/// A definition that loses its empty map values on the way crashes the daemon.
 #[test]
-fn a_parent_may_be_empty_or_have_several_platforms() {
+fn forwarded_definitions_leave_the_daemon_standing() {
     let definition = r#"
         target "_both" { platforms = ["linux/amd64", "linux/arm64"] }
         target "empty" { dockerfile-inline = "FROM scratch\nENV A=b" }
@@ -104,8 +104,9 @@ fn a_parent_may_be_empty_or_have_several_platforms() {
           output = ["both"]
         }"#;
     let project = project(&Engine::modern(), &[("docker-bake.hcl", definition), ("file", "SALT")]);
-    project.run("bake on-empty child").ok();
-    assert_eq!(names(&project.path("single")), "b");
+    // Some versions of BuildKit refuse an empty input, but the daemon must live to say so.
+    project.run("bake on-empty").never_says("lost the connection").says("[empty] built");
+    project.run("bake child").ok();
     assert_eq!(
         names(&project.path("both")),
         "linux_amd64 linux_amd64/amd64 linux_arm64 linux_arm64/arm64"

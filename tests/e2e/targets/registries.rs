@@ -152,7 +152,7 @@ fn targets_that_share_a_stage_all_hit_the_registry_cache() {
 
 #[test]
 fn an_inline_cache_carries_a_build_to_another_engine() {
-    let tag = Tag::named(&Engine::machine(), Registry::open().repository("inline") + ":1");
+    let tag = Tag::named(&Engine::modern(), Registry::open().repository("inline") + ":1");
     let project = pushing(&tag, &random_on_pushed_base());
     project
         .run("bake --set *.cache-to=type=inline --set *.output=type=registry --set *.output=first")
@@ -161,7 +161,7 @@ fn an_inline_cache_carries_a_build_to_another_engine() {
         .run(&format!(
             "bake --set *.cache-from={} --set *.output=second -H {}",
             tag.name,
-            Engine::modern().host
+            bed("VBAKE_TEST_SECOND_ENGINE")
         ))
         .ok();
     assert_eq!(project.read("second/id"), project.read("first/id"));

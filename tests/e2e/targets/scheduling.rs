@@ -72,7 +72,7 @@ fn the_last_lines_are_the_failures_own() {
           args   = { N = n }
           output = ["type=cacheonly"]
         }"#;
-    let dockerfile = "FROM BUSYBOX AS compile\nARG N\nRUN [ $N != 3 ] || { sleep 1; echo mark''er SALT; exit 7; }; while sleep 0.1; do echo noi''se; done";
+    let dockerfile = "FROM BUSYBOX AS compile\nARG N\nRUN [ $N != 3 ] || { sleep 1; echo mark''er SALT; exit 7; }; while sleep 0.1; do echo noi''se; done\nFROM compile";
     for engine in both_engines() {
         let project =
             project(&engine, &[("docker-bake.hcl", definition), ("Dockerfile", dockerfile)]);
@@ -110,7 +110,7 @@ fn a_thousand_targets_all_build() {
 #[test]
 fn an_interrupt_stops_the_running_step() {
     let definition = r#"target "default" { output = ["out"] }"#;
-    let dockerfile = running("echo start''ed; while sleep 1; do : SALT; done");
+    let dockerfile = running("echo under''way; while sleep 1; do : SALT; done");
     let project = project(
         &Engine::machine(),
         &[("docker-bake.hcl", definition), ("Dockerfile", &dockerfile)],
@@ -130,7 +130,7 @@ fn an_interrupt_stops_the_running_step() {
             .filter_map(|process| std::fs::read_to_string(process.path().join("cmdline")).ok());
         commands.any(|command| command.contains(&salt))
     };
-    project.start("bake").until("started").signal(Signal::INT).finish().exits(130);
+    project.start("bake").until("underway").signal(Signal::INT).finish().exits(130);
     crate::harness::eventually("the step ended", || !is_running());
     assert!(!project.path("out").exists());
 }

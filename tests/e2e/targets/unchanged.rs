@@ -171,12 +171,12 @@ fn it_never_skips_when_it_cannot_be_sure() {
 #[test]
 fn a_file_that_changes_during_the_build_is_not_taken_as_built() {
     let definition = r#"target "default" { output = ["type=cacheonly"] }"#;
-    let dockerfile = "FROM BUSYBOX\nCOPY file /\nRUN echo start''ed SALT; sleep 2";
+    let dockerfile = "FROM BUSYBOX\nCOPY file /\nRUN echo under''way SALT; sleep 2";
     let project = project(
         &Engine::machine(),
         &[("docker-bake.hcl", definition), ("Dockerfile", dockerfile), ("file", "1")],
     );
-    let running = project.start("matrix").until("started");
+    let running = project.start("matrix").until("underway");
     project.write("file", "2");
     running.finish().ok();
     assert_eq!(project.report("matrix", 0).statuses(), "default=built");
