@@ -104,7 +104,15 @@ impl Build {
             joined.unwrap_or_else(|error| Err(tonic::Status::from_error(error.into())))
         });
         let ending = ending.boxed().shared();
-        Self { id, builder: builder.into(), connection, frontend, ending, watching: None, culprit: Arc::default() }
+        Self {
+            id,
+            builder: builder.into(),
+            connection,
+            frontend,
+            ending,
+            watching: None,
+            culprit: Arc::default(),
+        }
     }
 
     pub fn id(&self) -> &str {
@@ -117,7 +125,9 @@ impl Build {
             (self.connection.clone(), self.id.clone(), self.ending.clone());
         let culprit = self.culprit.clone();
         self.watching = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Err(status) = relay_status(&connection, &id, &ending, &watcher, &culprit).await {
+            while let Err(status) =
+                relay_status(&connection, &id, &ending, &watcher, &culprit).await
+            {
                 if !is_not_yet_known(&status) || ending.peek().is_some() {
                     break;
                 }
@@ -168,7 +178,9 @@ impl Build {
     /// Adds the stage that failed and, since Docker 20.10 does not say it, the line.
     fn locate(&self, mut problem: Problem, solved: &Solved) -> Problem {
         let Some(culprit) = self.culprit.get() else { return problem };
-        if let Some((stage, _)) = culprit.name.split_once("] ").filter(|(stage, _)| stage.starts_with('[')) {
+        if let Some((stage, _)) =
+            culprit.name.split_once("] ").filter(|(stage, _)| stage.starts_with('['))
+        {
             problem.message = format!("{stage}] {}", problem.message);
         }
         problem.at(solved.place_of(&culprit.digest))

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bollard_buildkit_proto::pb;
 use bytes::Bytes;
 use prost::Message;
 use serde_json::json;
@@ -10,6 +11,7 @@ use super::build::Request;
 use super::status::{Base64, Lines, SourceText};
 use super::wire;
 use crate::context::Filter;
+use crate::digest::Digest;
 use crate::error::{Place, Problem};
 
 const IMAGE_CONFIG: &str = "containerimage.config";
@@ -83,7 +85,9 @@ impl Solved {
                 let metadata = json!({ IMAGE_CONFIG: Base64(config.clone()) });
                 request.options.insert(format!("input-metadata:{input}"), metadata.to_string());
             }
-            request.inputs.insert(input, result.definition.clone());
+            let definition =
+                if result.id.is_empty() { empty_folder() } else { result.definition.clone() };
+            request.inputs.insert(input, definition);
         }
     }
 
@@ -93,7 +97,8 @@ impl Solved {
             let mut origins = wire::Definition::decode(definition).ok()?.origins?;
             let location = origins.locations.remove(digest)?.locations.into_iter().next()?;
             let file = origins.infos.into_iter().nth(location.source_index.try_into().ok()?)?;
-            SourceText::from(file).place(&Vec::from_iter(location.ranges.into_iter().map(Lines::from)))
+            SourceText::from(file)
+                .place(&Vec::from_iter(location.ranges.into_iter().map(Lines::from)))
         })
     }
 
@@ -136,6 +141,24 @@ impl Source {
             }
         })
     }
+}
+
+/// A definition that makes no files. The frontend refuses one with no operations as an input.
+fn empty_folder() -> Bytes {
+    let top = pb::FileActionMkDir {
+        path: "/".into(),
+        mode: 0o755,
+        make_parents: true,
+        owner: None,
+        timestamp: -1,
+    };
+    let action = Some(pb::file_action::Action::Mkdir(top));
+    let actions = vec![pb::FileAction { input: -1, secondary_input: -1, output: 0, action }];
+    let make = pb::Op { op: Some(pb::op::Op::File(pb::FileOp { actions })), ..Default::default() }
+        .encode_to_vec();
+    let inputs = vec![pb::Input { digest: Digest::of(&make).oci(), index: 0 }];
+    let end = pb::Op { inputs, ..Default::default() }.encode_to_vec();
+    pb::Definition { def: vec![make, end], ..Default::default() }.encode_to_vec().into()
 }
 
 fn names_a_commit(url: &str) -> bool {

@@ -86,8 +86,7 @@ impl Errand<'_> {
             format!("COPY {}\n", json!([from, to]).to_string().replace('$', "\\\\$"))
         });
         let text = format!("FROM scratch\n{}", String::from_iter(copies));
-        let dockerfile =
-            Folder::of_files(&[(LONE_FILE, text.as_bytes())]);
+        let dockerfile = Folder::of_files(&[(LONE_FILE, text.as_bytes())]);
         let mut offer =
             Offer { folders: [("dockerfile".into(), dockerfile)].into(), ..self.offer.clone() };
         let mut request = Request { frontend: "dockerfile.v0".into(), ..Request::default() };

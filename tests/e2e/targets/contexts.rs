@@ -104,9 +104,8 @@ fn forwarded_definitions_leave_the_daemon_standing() {
           output = ["both"]
         }"#;
     let project = project(&Engine::modern(), &[("docker-bake.hcl", definition), ("file", "SALT")]);
-    // Some versions of BuildKit refuse an empty input, but the daemon must live to say so.
-    project.run("bake on-empty").never_says("lost the connection").says("[empty] built");
-    project.run("bake child").ok();
+    project.run("bake on-empty child").ok();
+    assert_eq!(names(&project.path("single")), "b");
     assert_eq!(
         names(&project.path("both")),
         "linux_amd64 linux_amd64/amd64 linux_arm64 linux_arm64/arm64"

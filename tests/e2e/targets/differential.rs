@@ -132,8 +132,11 @@ fn steady(mut value: Value) -> Value {
         fields
             .retain(|key, _| !key.starts_with("local-sessionid") && !key.starts_with("sharedkey"));
         for (key, field) in fields {
-            let varies =
-                matches!(key.as_str(), "buildx.build.ref" | "org.opencontainers.image.created");
+            // A cache holds the times at which its entries were made.
+            let varies = matches!(
+                key.as_str(),
+                "buildx.build.ref" | "cache.manifest" | "org.opencontainers.image.created"
+            );
             *field = if varies { Value::Null } else { steady(field.take()) };
         }
     }
