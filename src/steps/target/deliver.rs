@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Seek;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -18,7 +18,6 @@ use super::outputs::{Destination, Export};
 use super::part::Part;
 use super::push::Patience;
 use super::recipe::Recipe;
-use super::support::Support;
 use crate::atomic::Draft;
 use crate::digest::Digest;
 use crate::engine::buildkit::{Attributes, Backend, Delivery, Inbox, Layout, Sink};

@@ -1,6 +1,5 @@
 //! Small builds that fetch a remote context, or a part of one, with a Dockerfile of two lines.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;

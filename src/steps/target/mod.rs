@@ -56,7 +56,6 @@ use super::step::{Product, Step};
 use crate::bakefile::{Kind, Target};
 use crate::context::Tree;
 use crate::digest::Digest;
-use crate::error::Problem;
 use crate::event::{Artifact, LineBuffer};
 use crate::plan::Carries;
 use crate::schedule::{Demand, Resources};
