@@ -21,7 +21,7 @@ pub const DEFAULT_FILES: [&str; 9] = [
     "vbake.hcl",
 ];
 
-const LARGEST_FILE: u64 = 8 << 20;
+const LARGEST_FILE: u64 = 4 << 20;
 
 /// The files that `-f` names, or else `BUILDX_BAKE_FILE`.
 pub fn named_files(flags: &[String], environment: &Environment) -> Vec<String> {
@@ -76,12 +76,25 @@ pub fn source_file(name: &str, mut bytes: Vec<u8>) -> Result<Arc<SourceFile>, Pr
         bytes.drain(..3);
     }
     let file = |text| Arc::new(SourceFile { name: name.to_owned(), text });
+    if name.ends_with(".hcl") && str::from_utf8(&bytes).is_err() && only_comments_are_broken(&bytes)
+    {
+        return Ok(file(String::from_utf8_lossy(&bytes).into_owned()));
+    }
     String::from_utf8(bytes).map(file).map_err(|error| {
         let start = error.utf8_error().valid_up_to();
         let file = file(String::from_utf8_lossy(error.as_bytes()).into_owned());
         Problem::invalid(format!("`{name}` is not UTF-8 text"))
             .at((start > 0).then_some(Place { file, range: start..start + 1 }))
             .hint("save it with the UTF-8 encoding")
+    })
+}
+
+/// Whether all that is not UTF-8 lies in line comments, where buildx passes over it.
+fn only_comments_are_broken(bytes: &[u8]) -> bool {
+    bytes.split(|byte| *byte == b'\n').filter_map(|line| line.utf8_chunks().next()).all(|start| {
+        let comment = start.valid().rfind('#').or(start.valid().rfind("//"));
+        let outside_strings = |at: usize| start.valid()[..at].matches('"').count() % 2 == 0;
+        start.invalid().is_empty() || comment.is_some_and(outside_strings)
     })
 }
 

@@ -55,7 +55,7 @@ impl<'a> Inheritance<'a> {
         }
         settings.merge(&step.settings, budget)?;
         settings.remove("inherits");
-        self.overrides.apply(name, &mut settings, self.context)?;
+        self.overrides.apply(name, step, &mut settings, self.context)?;
         if settings.kind == Kind::Target {
             Target::normalize(&mut settings);
         }

@@ -14,6 +14,8 @@ mod entitlements;
 mod field;
 mod files;
 mod functions;
+#[cfg(test)]
+mod fuzz;
 mod globals;
 mod inheritance;
 mod kinds;

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::Kind;
-use super::catalog::Catalog;
+use super::catalog::{Catalog, Step};
 use super::field::Outcome;
 use super::kinds::{load_output, push_output, redirect_secret};
 use super::load::Context;
@@ -52,10 +52,16 @@ impl<'a> Overrides<'a> {
         Ok(Self(overrides))
     }
 
-    pub fn apply(&self, name: &str, settings: &mut Settings, context: &Context) -> Outcome<()> {
+    pub fn apply(
+        &self,
+        name: &str,
+        step: &Step,
+        settings: &mut Settings,
+        context: &Context,
+    ) -> Outcome<()> {
         let mut by_key = IndexMap::<_, Vec<&Override>>::new();
         context.budget.spend_steps(self.0.len())?;
-        for each in self.0.iter().filter(|each| each.pattern.matches(name)) {
+        for each in self.0.iter().filter(|each| each.concerns(name, step)) {
             if has_key(settings.kind, each.key) {
                 by_key.entry((each.key, each.entry)).or_default().push(each);
             } else if !each.known {
@@ -115,10 +121,17 @@ impl<'a> Override<'a> {
         Ok(value.map(|value| Self { text, pattern, key, entry, append, value, known: true }))
     }
 
+    /// The label of a matrix stands for its variants, except for targets, where buildx refuses it.
+    fn concerns(&self, name: &str, step: &Step) -> bool {
+        let is_label =
+            step.matrix.as_ref().is_some_and(|variant| variant.label == self.pattern.text());
+        self.pattern.matches(name) || is_label && step.settings.kind != Kind::Target
+    }
+
     /// Finds out whether the pattern and the key fit any step.
     fn check(&mut self, catalog: &Catalog, context: &Context) -> Outcome<()> {
         context.budget.spend(catalog.steps.len())?;
-        let matched = catalog.steps.iter().filter(|(name, _)| self.pattern.matches(name));
+        let matched = catalog.steps.iter().filter(|(name, step)| self.concerns(name, step));
         let mut kinds = matched.map(|(_, step)| step.settings.kind).peekable();
         let Some(&first) = kinds.peek() else {
             let pattern = self.pattern.text();

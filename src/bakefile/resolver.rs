@@ -1,6 +1,6 @@
 //! From the selected steps to all that they reach, each resolved and checked once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use indexmap::IndexSet;
@@ -13,9 +13,8 @@ use super::load::Context;
 use super::overrides::Overrides;
 use super::selection::Members;
 use super::settings::Settings;
-use super::{Body, Definition, Group, Kind, Reference, Role, access};
+use super::{Body, Definition, Group, Kind, Reference, Role};
 use crate::error::Problem;
-use crate::hcl::Value;
 
 pub struct Resolver<'a> {
     catalog: &'a Catalog,

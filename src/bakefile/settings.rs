@@ -8,7 +8,7 @@ use super::Kind;
 use super::field::{Field, Outcome, within};
 use super::schema::{Form, Repeats, Spec};
 use crate::error::{Place, Problem};
-use crate::hcl::{Budget, Entries, Type, Value};
+use crate::hcl::{Budget, Entries, Value};
 
 #[derive(Clone, Debug)]
 pub struct Setting {

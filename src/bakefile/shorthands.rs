@@ -1,10 +1,9 @@
 //! The flags that stand for a `--set` on every target.
 
-use super::field::{Field, Outcome};
+use super::field::Outcome;
 use super::kinds::attest_option;
 use super::{Call, Policy};
 use crate::error::Problem;
-use crate::hcl::Value;
 
 #[derive(Clone, Debug, Default)]
 pub struct Shorthands {

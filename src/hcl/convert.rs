@@ -14,6 +14,10 @@ pub fn convert(value: &Value, wanted: &Type) -> Result<Value, Problem> {
         (_, Type::Number) => value.to_number().map(Value::Number),
         (_, Type::String) => value.to_text().map(Value::String),
         _ if value.ty() == *wanted => Ok(value.clone()),
+        // An empty list has no element to show that its type does not fit.
+        (Value::List(_) | Value::Set(_) | Value::Map(_), _) if !value.ty().converts_to(wanted) => {
+            Err(mismatch())
+        }
         (_, Type::List(element) | Type::Set(element)) => {
             let items = value.items().ok_or_else(mismatch)?;
             let (element, items) = convert_all(value, items.iter(), element)?;

@@ -6,7 +6,7 @@ use hcl::edit::expr::{BinaryOperator, UnaryOperator};
 
 use super::limits::UNIT;
 use super::syntax::{Call, For, Node, Step};
-use super::{Budget, Expr, Text, Type, Value, convert, functions, operators};
+use super::{Budget, Expr, Mention, Text, Type, Value, convert, functions, operators};
 use crate::error::{Place, Problem};
 
 /// What an expression can refer to beyond the standard functions.
@@ -37,11 +37,13 @@ pub struct Error {
     problem: Box<Problem>,
     /// Whether it lies outside the expression, so that `try` and an untaken branch do not hide it.
     fatal: bool,
+    /// The type of the expression, which still counts if it is the untaken branch of a conditional.
+    ty: Type,
 }
 
 impl Error {
     pub fn fatal(problem: Problem) -> Self {
-        Self { problem: Box::new(problem), fatal: true }
+        Self { problem: Box::new(problem), fatal: true, ty: Type::Any }
     }
 
     fn at(mut self, place: &Place) -> Self {
@@ -52,7 +54,7 @@ impl Error {
 
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        Self { problem: Box::new(problem), fatal: false }
+        Self { problem: Box::new(problem), fatal: false, ty: Type::Any }
     }
 }
 
@@ -87,7 +89,9 @@ impl<'a> Evaluator<'a> {
             budget.allow_nesting(value.depth())?;
             Ok(value)
         });
-        checked.map_err(|error: Error| error.at(&expr.place))
+        checked.map_err(|error: Error| {
+            Error { ty: type_despite_failure(&expr.node, error.ty), ..error }.at(&expr.place)
+        })
     }
 
     /// The value of `expr` as `cast` converts it.
@@ -185,6 +189,9 @@ impl<'a> Evaluator<'a> {
             collection.mismatch("a collection to go through").at(each.collection.place.clone())
         })?;
         self.budget.spend_steps(pairs.len() + if each.key.is_some() { 24 } else { 4 })?;
+        if let Some(condition) = each.condition.as_ref().filter(|_| pairs.is_empty()) {
+            self.check_filter(each, condition)?;
+        }
         let (mut items, mut groups) = (Vec::new(), BTreeMap::<Text, Vec<Value>>::new());
         let (outer, mut weight) = (self.locals.len(), 0);
         for (key, value) in pairs {
@@ -214,6 +221,21 @@ impl<'a> Evaluator<'a> {
         } else {
             Value::tuple(items)
         })
+    }
+
+    /// A filter that does not depend on the element must be valid even if there is none.
+    fn check_filter(&mut self, each: &For, condition: &Expr) -> Outcome<()> {
+        let is_bound =
+            |name: &str| *each.value_name == *name || each.key_name.as_deref() == Some(name);
+        let mentions = condition.mentions();
+        self.budget.spend_steps(mentions.len())?;
+        if !mentions
+            .iter()
+            .any(|(mention, _)| matches!(mention, Mention::Variable(name) if is_bound(name)))
+        {
+            self.cast(condition, Value::to_bool)?;
+        }
+        Ok(())
     }
 
     fn iteration(&mut self, each: &For) -> Outcome<Option<(Option<Text>, Value)>> {
@@ -310,26 +332,29 @@ impl<'a> Evaluator<'a> {
 
     /// Both branches are evaluated, since the result has the type that they share.
     fn conditional(&mut self, [condition, when_true, when_false]: &[Expr; 3]) -> Outcome {
-        let truth = self.cast(condition, Value::to_bool)?;
-        let (taken, other) = if truth { (when_true, when_false) } else { (when_false, when_true) };
-        let value = self.value(taken)?;
-        let other =
-            self.attempt(other)?.map_or_else(|_| type_despite_failure(other), |value| value.ty());
-        let own = value.ty();
-        if other == Type::Any || own == other {
-            return Ok(value);
-        } else if own == Type::Any {
-            return Ok(Value::Null(other));
-        }
-        self.budget.spend(value.weight())?;
-        let types = if truth { [&own, &other] } else { [&other, &own] };
-        let shared = Type::unify(types).ok_or_else(|| {
-            Problem::invalid(format!(
-                "the branches have different types: {} and {}",
-                types[0], types[1]
-            ))
-        })?;
-        Ok(convert(&value, &shared)?)
+        let (when_true, when_false) = (self.attempt(when_true)?, self.attempt(when_false)?);
+        let type_of =
+            |branch: &Outcome| branch.as_ref().map_or_else(|error| error.ty.clone(), Value::ty);
+        let shared = match [type_of(&when_true), type_of(&when_false)] {
+            [Type::Any, _] if when_true.is_err() => Type::Any,
+            [_, Type::Any] if when_false.is_err() => Type::Any,
+            [Type::Any, only] | [only, Type::Any] => only,
+            [first, second] if first == second => first,
+            [first, second] => {
+                let weights = [&when_true, &when_false].into_iter().flatten().map(Value::weight);
+                self.budget.spend(weights.sum())?;
+                Type::unify([&first, &second]).ok_or_else(|| {
+                    Problem::invalid(format!(
+                        "the branches have different types: {first} and {second}"
+                    ))
+                })?
+            }
+        };
+        let taken = self
+            .cast(condition, Value::to_bool)
+            .and_then(|truth| if truth { when_true } else { when_false });
+        let converted = taken.and_then(|value| Ok(convert(&value, &shared)?));
+        converted.map_err(|error| Error { ty: shared, ..error })
     }
 
     fn call(&mut self, call: &Call) -> Outcome {
@@ -383,13 +408,22 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// The type that an expression has even when it cannot be evaluated.
-fn type_despite_failure(expr: &Expr) -> Type {
-    match &expr.node {
+/// The type that an expression has even when it fails. `inner` is that of the part that failed.
+fn type_despite_failure(node: &Node, inner: Type) -> Type {
+    match node {
+        Node::Wrapped(_) | Node::Conditional(_) => inner,
         Node::Literal(value) => value.ty(),
         Node::Template(_) => Type::String,
-        Node::Wrapped(inner) => type_despite_failure(inner),
-        Node::Tuple(items) => Type::Tuple(items.iter().map(type_despite_failure).collect()),
+        Node::Tuple(items) => {
+            let flat = |item: &Expr| {
+                if let Node::Tuple(_) = item.node {
+                    Type::Any
+                } else {
+                    type_despite_failure(&item.node, Type::Any)
+                }
+            };
+            Type::Tuple(items.iter().map(flat).collect())
+        }
         Node::Unary(UnaryOperator::Neg, _) => Type::Number,
         Node::Unary(UnaryOperator::Not, _) => Type::Bool,
         Node::Binary(operator, _) => operators::result_type(*operator),

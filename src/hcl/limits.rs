@@ -7,6 +7,8 @@ use crate::units;
 
 /// Brackets, templates, conditionals and values within each other.
 pub const MOST_NESTING: usize = 256;
+/// Tokens and lines of heredocs in one file, or values in one of JSON or YAML.
+pub const MOST_TOKENS: usize = 500_000;
 /// Operators in one expression.
 pub const MOST_OPERATORS: usize = 1000;
 /// Expressions under way at once, counted through variables, functions and references.

@@ -18,7 +18,7 @@ mod value;
 pub use convert::convert;
 pub use eval::{Error, Evaluator, Locals, Scope, UserFunction};
 pub use functions::{function_names, is_function};
-pub use limits::{Budget, MOST_NESTING, STACK_SIZE};
+pub use limits::{Budget, MOST_NESTING, MOST_TOKENS, STACK_SIZE};
 pub use number::Number;
 pub use parse::{json_value, parse_json, parse_native};
 pub use syntax::{Attribute, Block, Body, Expr, Mention};

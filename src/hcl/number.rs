@@ -255,7 +255,9 @@ impl Number {
             return Ok(self.clone());
         }
         let precision = self.precision;
-        if let Some(remainder) = self.quick(other, i64::checked_rem) {
+        if !self.is_regular() {
+            return Self::special(self.outline() - other.outline() * 0.0, precision);
+        } else if let Some(remainder) = self.quick(other, i64::checked_rem) {
             return Ok(Self { precision, ..remainder });
         }
         let times = Self::rounded(self.divide(other)?.truncated(), 0, precision)?;

@@ -1,7 +1,7 @@
 //! Values, which are immutable and cheap to clone.
 
 use std::cell::OnceCell;
-use std::cmp::Ordering;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::rc::Rc;
@@ -318,7 +318,7 @@ impl Value {
                 for c in serde_json::Value::from(&**text).to_string().chars() {
                     match c {
                         '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => {
-                            drop(write!(json, "\\u{:04x}", c as u32))
+                            json.push_str(&format!("\\u{:04x}", c as u32))
                         }
                         _ => json.push(c),
                     }

@@ -245,13 +245,7 @@ impl Policy {
         let object = |fields: Vec<(&str, Value)>| {
             Value::object(fields.into_iter().map(|(key, value)| (key.into(), value)).collect())
         };
-        let file = |name: String| {
-            object(vec![
-                ("Filename", name.into()),
-                ("Optional", false.into()),
-                ("Data", Value::NULL),
-            ])
-        };
+        let file = |name: String| object(vec![("Filename", name.into()), ("Data", Value::NULL)]);
         let printed = |policy: Self| {
             let files: Vec<Value> = policy.files.into_iter().map(file).collect();
             object(vec![

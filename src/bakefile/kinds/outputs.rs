@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::bakefile::field::{Field, Outcome, entries, map_entries};
+use crate::bakefile::field::{Field, Outcome, map_entries};
 use crate::bakefile::schema::Repeats;
 use crate::bakefile::settings::text_at;
 use crate::bakefile::text::{csv_fields, csv_pairs, parse_bool};

@@ -1,6 +1,5 @@
 //! `secret` and `ssh`: where credentials come from. Their content is never read here.
 
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;

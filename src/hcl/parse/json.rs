@@ -5,20 +5,22 @@ use std::sync::Arc;
 use super::tokens::Scanner;
 use crate::error::{Place, Problem, SourceFile};
 use crate::hcl::syntax::{Node, check_unique};
-use crate::hcl::{Attribute, Block, Body, Expr, MOST_NESTING, Number, Text, Type, Value};
+use crate::hcl::{
+    Attribute, Block, Body, Expr, MOST_NESTING, MOST_TOKENS, Number, Text, Type, Value,
+};
 
 /// Says how many labels a block has, from the keyword of its parent (empty at the top) and its
 /// own. JSON does not tell blocks from attributes by itself.
 pub type Labels = fn(parent: &str, keyword: &str, is_object: bool) -> Option<usize>;
 
 pub fn parse_json(file: &Arc<SourceFile>, labels: Labels) -> Result<Body, Problem> {
-    body(Reader { file, at: 0, templates: true }.document()?, "", labels)
+    body(Reader { file, at: 0, values: 0, templates: true }.document()?, "", labels)
 }
 
 /// The value of a JSON text, whose strings are only text.
 pub fn json_value(text: &str) -> Result<Value, Problem> {
     let file = Arc::new(SourceFile { name: String::new(), text: text.to_owned() });
-    let document = Reader { file: &file, at: 0, templates: false }.document();
+    let document = Reader { file: &file, at: 0, values: 0, templates: false }.document();
     document.map(value).map_err(|problem| Problem::invalid(format!("this is not JSON: {problem}")))
 }
 
@@ -111,6 +113,7 @@ fn blocks(
 struct Reader<'a> {
     file: &'a Arc<SourceFile>,
     at: usize,
+    values: usize,
     templates: bool,
 }
 
@@ -147,7 +150,11 @@ impl<'a> Reader<'a> {
     fn value(&mut self, depth: usize) -> Result<Expr, Problem> {
         let rest = self.rest();
         let start = self.at;
-        let node = if depth > MOST_NESTING {
+        self.values += 1;
+        let node = if self.values > MOST_TOKENS {
+            let message = format!("there are more than {MOST_TOKENS} values");
+            return Err(Problem::invalid(message).at(self.place(start)));
+        } else if depth > MOST_NESTING {
             let message = format!("this is nested more than {MOST_NESTING} deep");
             return Err(Problem::invalid(message).at(self.place(start)));
         } else if rest.starts_with('"') {

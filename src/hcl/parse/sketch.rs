@@ -6,9 +6,9 @@ use hcl::edit::expr::{Expression, ForExpr, FuncCall, TraversalOperator};
 use hcl::edit::structure::{self, BlockLabel, Structure};
 use hcl::edit::{Span, parser};
 
-use super::tokens::{Class, Token};
+use super::tokens::Token;
 use crate::error::{Place, Problem};
-use crate::hcl::syntax::{Call, For, Node, Step, check_unique};
+use crate::hcl::syntax::{Call, For, Node, Step};
 use crate::hcl::{Attribute, Block, Body, Expr, Text, Type, Value};
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::tokens::{Class, Lines, Scanner, Token};
 use crate::error::{Place, Problem};
 use crate::hcl::syntax::{For, Node};
-use crate::hcl::{Expr, MOST_NESTING, Text};
+use crate::hcl::{Expr, Text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form<'a> {
@@ -70,6 +70,7 @@ impl<'a> Scanner<'a> {
                 let strip = std::mem::take(&mut strip_next);
                 Element::Literal(if strip { text.trim_start().to_owned() } else { text })
             };
+            self.count()?;
             elements.push((element, start..self.at));
         }
         Ok(elements)

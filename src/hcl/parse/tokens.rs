@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::{Place, Problem};
-use crate::hcl::MOST_NESTING;
+use crate::hcl::{MOST_NESTING, MOST_TOKENS};
 
 const SYMBOLS: [&str; 30] = [
     "...", "==", "!=", ">=", "<=", "&&", "||", "::", "=>", "~}", "[", "]", "(", ")", "{", "}", ".",
@@ -56,11 +56,13 @@ pub struct Scanner<'a> {
     /// Where `text` is in its file. It is longer than `text` if escapes were decoded.
     origin: Place,
     depth: usize,
+    /// How many tokens have been read, and where the last ended.
+    counted: (usize, usize),
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str, origin: Place) -> Self {
-        Self { text, at: 0, origin, depth: 0 }
+        Self { text, at: 0, origin, depth: 0, counted: (0, 0) }
     }
 
     pub fn rest(&self) -> &'a str {
@@ -118,7 +120,19 @@ impl<'a> Scanner<'a> {
         };
         let token = Token { class, text: &rest[..length], start: self.at };
         self.at += length;
-        Ok(token)
+        self.count().map(|()| token)
+    }
+
+    /// Counts what has just been read, unless it was peeked at before.
+    pub fn count(&mut self) -> Result<(), Problem> {
+        if self.at > self.counted.1 {
+            self.counted = (self.counted.0 + 1, self.at);
+        }
+        if self.counted.0 > MOST_TOKENS {
+            let message = format!("the file has more than {MOST_TOKENS} tokens");
+            return Err(self.problem(self.at..self.at, message));
+        }
+        Ok(())
     }
 
     pub fn peek(&mut self, lines: Lines) -> Result<Token<'a>, Problem> {
