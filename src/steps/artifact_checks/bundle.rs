@@ -45,7 +45,6 @@ struct Needy {
 }
 
 /// How one file reaches what it needs.
-#[derive(Default)]
 struct Wiring {
     runpath: Vec<String>,
     /// Libraries that it named by a path, and their names.
@@ -115,7 +114,9 @@ impl<'a> Checks<'a> {
 
 impl Bundle<'_, '_> {
     async fn meet(&mut self, needy: &Needy) -> Result<Wiring> {
-        let mut wiring = Wiring::default();
+        // Even a file that needs nothing there may open a library of the folder with `dlopen`.
+        let runpath = vec![origin_relative(folder_of(&needy.path), self.folder)];
+        let mut wiring = Wiring { runpath, renamed: BTreeMap::new() };
         let wanted = needy.needed.iter().filter(|name| !self.stays_out(name_of(name)));
         let wanted: Vec<&str> = wanted.map(String::as_str).collect();
         let mut candidates = self.checks.locate(&wanted, &needy.search).await?;

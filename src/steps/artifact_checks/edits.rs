@@ -39,7 +39,8 @@ impl<'a> Checks<'a> {
         self.step.reporter.activity("editing its artifacts");
         for (path, host) in hosts {
             let mut edits = edits.clone();
-            if let Some(folder) = &entry.bundle {
+            let is_static = !host.is_library && host.links.needed.is_empty();
+            if let Some(folder) = entry.bundle.as_ref().filter(|_| !is_static) {
                 self.bundle(folder, copied, path, &host, &mut edits, natives).await?;
             }
             if let Some(native) = natives.get_mut(path) {

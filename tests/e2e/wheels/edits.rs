@@ -67,6 +67,7 @@ fn bundle_brings_what_a_file_needs_and_no_runtime() {
     assert_eq!(sh(&project, "ls out/ops/libs").stdout, "libdeep.so.1\nlibvendor.so\n");
     assert_eq!(sh(&project, &format!("{CALL} out/ops/plugins/ops.so")).stdout, "42\n");
     sh(&project, "readelf -d out/ops/plugins/ops.so").says("[$ORIGIN/../libs]").never_says("/opt");
+    sh(&project, "readelf -d out/ops/libs/libdeep.so.1").says("[$ORIGIN]");
 
     let with = |name, value| Outcome::of(project.command("bake ops").env(name, value));
     with("EXCLUDE", "libvendor*").exits(1).says("needs libvendor.so, which neither the image nor");
