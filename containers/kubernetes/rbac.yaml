@@ -22,7 +22,7 @@ rules:
   # Its pod is watched, to learn when it runs and why it stops.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [watch]
+    verbs: [list, watch]
   # Scripts, inputs, logs and artifacts all pass through `exec`.
   - apiGroups: [""]
     resources: [pods/exec]

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
+use futures::future::ready;
+use futures::stream::{self, BoxStream};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DeleteParams, ListParams, WatchEvent, WatchParams};
@@ -126,57 +128,60 @@ async fn live(
     delete(cluster, name).await;
 }
 
-/// Keeps `state` current until it is final.
+/// Keeps `state` current until it is final. A watch can end or fail at any time, and the list that
+/// starts the next one shows what was missed.
 async fn follow(cluster: &Cluster, job: &str, state: &watch::Sender<State>) -> Result<(), Problem> {
-    let pods = cluster.server.api::<Pod>().await?;
-    let parameters = WatchParams::default().labels(&format!("job-name={job}"));
-    let mut version = "0".to_owned();
     let mut occupancy = None;
     loop {
-        let mut changes =
-            match pods.watch(&parameters, &version).await.map_err(|e| cluster.server.explain(e)) {
-                Ok(changes) => changes.boxed(),
-                Err(problem) if problem.fault == Fault::Unreachable => {
-                    futures::stream::empty().boxed()
-                }
-                Err(problem) => return Err(problem),
-            };
-        while let Ok(Some(change)) = changes.try_next().await {
-            let (now, pod) = match change {
-                WatchEvent::Added(pod) | WatchEvent::Modified(pod) => (State::of(&pod), pod),
-                WatchEvent::Deleted(pod) => (
-                    Some(State::of(&pod))
-                        .filter(State::is_final)
-                        .unwrap_or(State::lost("its pod was deleted")),
-                    pod,
-                ),
-                WatchEvent::Bookmark(mark) => {
-                    version = mark.metadata.resource_version;
-                    continue;
-                }
-                WatchEvent::Error(status) if status.code == 403 => {
-                    return Err(cluster.server.explain(kube::Error::Api(status)));
-                }
-                WatchEvent::Error(_) => {
-                    version = "0".into();
-                    break;
-                }
-            };
-            version = pod.metadata.resource_version.unwrap_or(version);
-            let has_node = pod.spec.is_some_and(|spec| spec.node_name.is_some());
+        let has_had_pod = !matches!(*state.borrow(), State::Unborn);
+        let mut changes = match changes(cluster, job, has_had_pod).await {
+            Ok(changes) => changes,
+            Err(problem) if problem.fault == Fault::Unreachable => stream::empty().boxed(),
+            Err(problem) => return Err(problem),
+        };
+        while let Some((now, has_node)) = changes.next().await {
             let is_working = has_node && matches!(now, State::Starting(_) | State::Running(_));
-            drop(std::mem::replace(
-                &mut occupancy,
-                is_working.then(|| Arc::clone(&cluster.occupancy)),
-            ));
+            drop(std::mem::replace(&mut occupancy, is_working.then(|| cluster.occupancy.clone())));
             let is_final = now.is_final();
             state.send_replace(now);
             if is_final {
                 return Ok(());
             }
         }
-        tokio::time::sleep(POLL / 4).await;
+        tokio::time::sleep(POLL / 2).await;
     }
+}
+
+/// The state of the Job's pod, now and as it changes, and whether it has a node.
+async fn changes(
+    cluster: &Cluster,
+    job: &str,
+    has_had_pod: bool,
+) -> Result<BoxStream<'static, (State, bool)>, Problem> {
+    let (pods, label) = (cluster.server.api::<Pod>().await?, format!("job-name={job}"));
+    let explain = |error| cluster.server.explain(error);
+    let listed = pods.list(&ListParams::default().labels(&label)).await.map_err(explain)?;
+    let version = listed.metadata.resource_version.unwrap_or_default();
+    let watched =
+        pods.watch(&WatchParams::default().labels(&label), &version).await.map_err(explain)?;
+
+    let judge = |pod: &Pod| {
+        (State::of(pod), pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()))
+    };
+    let gone = || (State::lost("its pod was evicted or deleted"), false);
+    let first = listed.items.first().map(judge).or(has_had_pod.then(gone));
+    let sound =
+        watched.take_while(|event| ready(!matches!(event, Err(_) | Ok(WatchEvent::Error(_)))));
+    let later = sound.filter_map(move |event| {
+        ready(match event {
+            Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(judge(&pod)),
+            Ok(WatchEvent::Deleted(pod)) => {
+                Some(judge(&pod)).filter(|(last, _)| last.is_final()).or(Some(gone()))
+            }
+            _ => None,
+        })
+    });
+    Ok(stream::iter(first).chain(later).boxed())
 }
 
 /// One that cannot be deleted ends by itself, once its keeper is silent.

@@ -1,6 +1,7 @@
 //! The projects under `bake/`, each built with its real tools in a scratch copy.
 
 mod bolt_profiles;
+mod everywhere;
 mod existing_containers;
 mod init;
 mod multi_torch;

@@ -1,0 +1,33 @@
+use std::collections::BTreeSet;
+
+use super::{built, recipe, sh, take_turn, torch_variants};
+use crate::harness::{Engine, Registry};
+
+/// The digest of the wheel that a fresh checkout and store make, and where its plugins were built.
+fn wheel_from(flags: &str) -> (String, BTreeSet<String>) {
+    let project = recipe("multi-torch").beside_cluster();
+    let report = project.report(&format!("matrix --allow fs.read=../../containers {flags}"), 0);
+    assert_eq!(built(&report).len(), torch_variants().len() + 4, "{}", report.statuses());
+    let host = |variant: String| report.step(&variant)["host"].as_str().unwrap().to_owned();
+    let hosts = torch_variants().into_iter().map(host).collect();
+
+    let again = project.report("matrix --allow fs.read=../../containers", 0);
+    assert!(built(&again).is_empty(), "{}", again.statuses());
+    (sh(&project, "sha256sum dist/*").ok().stdout, hosts)
+}
+
+#[test]
+#[ignore = "it moves gigabytes of images and compiles each plugin three times"]
+fn the_same_wheel_comes_from_one_engine_two_engines_and_kubernetes() {
+    let _turn = take_turn();
+    let (first, second) = (Engine::machine(), Engine::second());
+    let (expected, _) = wheel_from("");
+
+    // Each plugin takes a whole engine, so that both engines must work.
+    let cpus = second.docker("info --format {{.NCPU}}").ok().stdout;
+    let both = format!("-H {} -H {} --set torch*.cpus={cpus}", first.host, second.host);
+    assert_eq!(wheel_from(&both), (expected.clone(), [first.host, second.host].into()));
+
+    let cluster = format!("-H k8s://vbake/builds?registry={}/torch", Registry::open().address);
+    assert_eq!(wheel_from(&cluster), (expected, ["k8s://vbake/builds".into()].into()));
+}
