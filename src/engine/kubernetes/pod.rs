@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +29,15 @@ const COMPLAINT_LIMIT: usize = 4096;
 
 /// Tells process 1 that the client is there, for as long as it writes.
 const KEEPER: &str = "while read -r _; do kill -s USR1 1; done; kill -s TERM 1";
+
+/// Passes on frames, each a line with its size and then its bytes, up to an empty one. Ending an
+/// exec's input would be simpler, but the end can overtake the last bytes, and they are lost.
+const UNFRAME: &str = r#"while read -r size; do
+  [ "$size" != 0 ] || { echo vbake-received >&2; break; }
+  dd bs="$size" count=1 iflag=fullblock 2>/dev/null || break
+done"#;
+const RECEIVED: &str = "vbake-received";
+const FRAME: u64 = 2 << 20;
 
 pub struct RunningPod {
     door: Door,
@@ -63,24 +72,37 @@ impl RunningPod {
     }
 
     async fn write(&self, path: &str, content: Bytes) -> Result<Captured> {
-        let script = format!("umask 377; cat >{}", shlex::try_quote(path)?);
+        let script = format!("umask 377; dd bs=65536 of={}", shlex::try_quote(path)?);
         self.feed(&script, stream::iter([Ok(content)]).boxed()).await
     }
 
+    /// Runs `script` with `content` as its input.
     async fn feed(&self, script: &str, content: ByteStream) -> Result<Captured> {
-        let mut process =
-            self.door.spawn(script, &Command { stdin: true, ..Command::default() }).await?;
+        let fed = Command { stdin: true, ..Command::default() };
+        let mut process = self.door.spawn(&format!("{UNFRAME} | {{ {script}; }}"), &fed).await?;
         let mut input = std::mem::replace(&mut process.input, Box::pin(tokio::io::sink()));
         let feeding = async {
-            tokio::io::copy_buf(&mut StreamReader::new(content), &mut input).await?;
-            input.shutdown().await?;
-            std::future::pending().await
+            let (mut content, mut frame) = (StreamReader::new(content), Vec::new());
+            loop {
+                frame.clear();
+                let size = (&mut content).take(FRAME).read_to_end(&mut frame).await?;
+                input.write_all(format!("{size}\n").as_bytes()).await?;
+                input.write_all(&frame).await?;
+                if size == 0 {
+                    return std::future::pending::<Result<Captured>>().await;
+                }
+            }
         };
         // Once the command has ended, nothing reads its input, and a write would wait for ever.
-        tokio::select! {
-            captured = collect(process) => captured,
-            failure = feeding => failure,
+        let ended = tokio::select! {
+            captured = collect(process) => captured?,
+            failure = feeding => failure?,
+        };
+        if ended.code == 0 && !String::from_utf8_lossy(&ended.stderr).contains(RECEIVED) {
+            let problem = Problem::failed("the pod did not take all that was sent to it");
+            return Err(problem.hint("its image needs a `dd` that knows `iflag=fullblock`").into());
         }
+        Ok(ended)
     }
 }
 
@@ -173,5 +195,5 @@ impl Download {
 }
 
 fn needs_tar(problem: Problem) -> Problem {
-    problem.hint("on Kubernetes this is done by the image's `tar`, as the job's user")
+    problem.hint("on Kubernetes this is done by the image's `tar` and `dd`, as the job's user")
 }

@@ -71,6 +71,16 @@ fn large_files_pass_through_gnu_tar_whole_or_not_at_all() {
     assert!(!project.path("out/unreadable").exists());
 }
 
+/// Closing an exec's input straight after writing loses its tail about every other time.
+#[test]
+fn input_that_is_sent_in_a_burst_arrives_whole() {
+    let secrets: Vec<_> = (0..10).map(|n| format!("{{ id = \"s{n}\", src = \"s\" }}")).collect();
+    let project =
+        small_job(&format!("secret = [{}]\nrun = \"wc -c /run/secrets/*\"", secrets.join(",")));
+    project.write("s", "x".repeat(70_000));
+    project.run(&matrix(&Namespace::new(), "")).ok().says(" 700000 total");
+}
+
 #[test]
 fn options_shape_the_pod_and_one_with_no_node_says_why() {
     let namespace = Namespace::new();

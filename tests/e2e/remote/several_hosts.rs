@@ -26,7 +26,7 @@ fn hosts_used(report: &Report) -> std::collections::BTreeSet<&str> {
 fn whole_engine_jobs(image: &str) -> Project {
     let cpus = Engine::second().docker("info --format {{.NCPU}}").ok().stdout;
     let attributes =
-        "name = \"j${n}\"\nmatrix = { n = [1, 2, 3, 4] }\nrun = \"sleep 1; cp /own a\"";
+        "name = \"j${n}\"\nmatrix = { n = [1, 2, 3, 4] }\nrun = \"cp /own a; echo ${n}\"";
     job(image, &format!("{attributes}\nartifacts = [\"a\"]\ncpus = {cpus}")).on(&Engine::machine())
 }
 
