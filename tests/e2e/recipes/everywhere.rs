@@ -3,13 +3,13 @@ use std::collections::BTreeSet;
 use super::{built, recipe, sh, take_turn, torch_variants};
 use crate::harness::{Engine, Registry};
 
-/// The digest of the wheel that a fresh checkout and store make, and where its plugins were built.
+/// The digest of the wheel that a fresh checkout and store make, and where its jobs ran.
 fn wheel_from(flags: &str) -> (String, BTreeSet<String>) {
     let project = recipe("multi-torch").beside_cluster();
     let report = project.report(&format!("matrix --allow fs.read=../../containers {flags}"), 0);
     assert_eq!(built(&report).len(), torch_variants().len() + 4, "{}", report.statuses());
-    let host = |variant: String| report.step(&variant)["host"].as_str().unwrap().to_owned();
-    let hosts = torch_variants().into_iter().map(host).collect();
+    let jobs = built(&report).into_iter().filter(|name| name != "demo");
+    let hosts = jobs.map(|job| report.step(&job)["host"].as_str().unwrap().to_owned()).collect();
 
     let again = project.report("matrix --allow fs.read=../../containers", 0);
     assert!(built(&again).is_empty(), "{}", again.statuses());
