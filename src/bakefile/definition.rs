@@ -16,7 +16,7 @@ pub struct Bakefile {
     pub steps: BTreeMap<String, Definition>,
     /// The steps that were asked for, with patterns, groups and matrices expanded.
     pub requested: Vec<String>,
-    /// The groups and matrices through which a step was reached.
+    /// The groups and matrices that were asked for or referred to.
     pub groups: BTreeMap<String, Group>,
     pub entitlements: Entitlements,
     /// What any step of the definition writes, selected or not. Empty without a job or a wheel.
@@ -27,10 +27,7 @@ pub struct Bakefile {
 
 #[derive(Clone, Debug, Default)]
 pub struct Group {
-    pub description: String,
-    /// The names as written: steps and other groups.
-    pub members: Vec<String>,
-    /// The steps that they come to, each once.
+    /// The steps that its members come to, each once.
     pub steps: Vec<String>,
 }
 

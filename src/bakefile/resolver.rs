@@ -153,10 +153,8 @@ impl<'a> Resolver<'a> {
     fn expand(&mut self, name: &'a str) -> Outcome<Vec<&'a str>> {
         let steps: Vec<&str> =
             Members::of(&[name], self.catalog, &self.context.budget)?.steps.into_iter().collect();
-        let group = &self.catalog.groups[name];
+
         self.groups.entry(name).or_insert_with(|| Group {
-            description: group.description.clone(),
-            members: group.members().iter().map(|member| member.to_string()).collect(),
             steps: steps.iter().map(|step| step.to_string()).collect(),
         });
         Ok(steps)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, Tag};
 
 use crate::bakefile::field::Outcome;
 use crate::error::{Place, Problem, SourceFile};
@@ -139,9 +139,7 @@ pub fn parse(file: &Arc<SourceFile>) -> Outcome<Vec<Node>> {
 
 struct Reader<'a, 'input> {
     file: &'a Arc<SourceFile>,
-    events: &'a mut dyn Iterator<
-        Item = Result<(Event<'input>, Span), serde_saphyr::granit_parser::ScanError>,
-    >,
+    events: &'a mut dyn Iterator<Item = Result<(Event<'input>, Span), ScanError>>,
     anchors: HashMap<usize, Node>,
     expansion: usize,
 }

@@ -123,5 +123,5 @@ fn openssh_key(key: &[u8]) -> Option<(BigUint, BigUint)> {
 }
 
 fn big_endian(bytes: &[u8]) -> usize {
-    bytes.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte))
+    bytes.iter().fold(0, |sum, byte| (sum << 8) | usize::from(*byte))
 }

@@ -26,7 +26,8 @@ enum Element {
     EndFor,
 }
 
-type Elements = Vec<(Element, Range<usize>)>;
+type Placed = (Element, Range<usize>);
+type Elements = Vec<Placed>;
 
 impl<'a> Scanner<'a> {
     pub fn quoted(&mut self, quote: Token<'a>) -> Result<Expr, Problem> {
@@ -203,9 +204,9 @@ impl<'a> Scanner<'a> {
     /// A template, up to the directive that ends it, which is returned too.
     fn section(
         &mut self,
-        elements: &mut std::vec::IntoIter<(Element, Range<usize>)>,
+        elements: &mut std::vec::IntoIter<Placed>,
         place: &Place,
-    ) -> Result<(Expr, Option<(Element, Range<usize>)>), Problem> {
+    ) -> Result<(Expr, Option<Placed>), Problem> {
         let expr = |node| Expr::new(node, place.clone());
         let (mut parts, mut text) = (Vec::new(), String::new());
         let end = loop {
@@ -237,7 +238,7 @@ impl<'a> Scanner<'a> {
         &mut self,
         opener: Element,
         range: Range<usize>,
-        elements: &mut std::vec::IntoIter<(Element, Range<usize>)>,
+        elements: &mut std::vec::IntoIter<Placed>,
         place: &Place,
     ) -> Result<Node, Problem> {
         let (first, mut end) = self.section(elements, place)?;
