@@ -27,10 +27,12 @@ job "sandbox" {
   artifacts = concat(
     [
       { from = "launcher", to = "bin/launcher", bundle = "lib" },
-      { from = "libproxy.so", to = "lib/libproxy.so", bundle = "lib" },
+      { from = "libproxy.so", to = "lib/libproxy.so", runpath = "$ORIGIN" },
     ],
     # The proxy opens it at run time, so no file's NEEDED entries lead to it.
-    WITH_ACME ? [{ from = "/usr/local/lib/libacme_plugin.so", to = "lib/libacme_plugin.so", bundle = "lib" }] : [],
+    WITH_ACME ? [
+      { from = "/usr/local/lib/libacme_plugin.so", to = "lib/libacme_plugin.so", bundle = "lib" },
+    ] : [],
   )
 }
 

@@ -26,6 +26,7 @@ fn running_containers_build_the_projects_own_wheel_and_stay_up_and_clean() {
         let ask_one = |variant| engine.docker(&format!("{question} {prefix}{variant}")).ok().stdout;
         variants.iter().map(ask_one).collect()
     };
+    let changes_before = ask("diff");
     let compilers = || ask("top").iter().filter(|processes| processes.contains("cc1plus")).count();
 
     let running = project.start(&format!("matrix -j {}", variants.len()));
@@ -52,10 +53,11 @@ fn running_containers_build_the_projects_own_wheel_and_stay_up_and_clean() {
     for state in ask("inspect --format {{.State.Status}}") {
         assert_eq!(state, "running\n");
     }
-    // Python caches what it imports, and the mount has a mount point.
-    let root = project.root().display().to_string();
-    for change in ask("diff").iter().flat_map(|changes| changes.lines()) {
-        let added = change.strip_prefix("A ").filter(|path| !root.starts_with(path));
-        assert!(added.is_none_or(|path| path.contains("__pycache__")), "{change}");
+    for (now, before) in ask("diff").iter().zip(changes_before) {
+        let added = now.lines().filter(|change| change.starts_with("A "));
+        for change in added.filter(|change| !before.contains(change)) {
+            // Python caches what it imports.
+            assert!(change.contains("__pycache__"), "{change}");
+        }
     }
 }
