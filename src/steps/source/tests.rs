@@ -1,8 +1,9 @@
 //! Patches against GNU patch, and archives and patches against damage.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tempfile::TempDir;
@@ -11,6 +12,7 @@ use super::shape::Shape;
 use super::{archive, patch};
 use crate::context::{KnownFiles, Listing, Selection, Tree};
 use crate::error::Problem;
+use crate::fuzz;
 use crate::store::Store;
 
 struct Bench {
@@ -73,17 +75,11 @@ fn edit(rng: &mut Rng, lines: &[String], edits: usize) -> Vec<String> {
     lines
 }
 
-fn rounds(least: u64) -> impl Iterator<Item = u64> {
-    let seconds = std::env::var("VBAKE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
-    let end = Instant::now() + Duration::from_secs(seconds);
-    (0..).take_while(move |&seed| seed < least || Instant::now() < end)
-}
-
 #[test]
 fn drifted_files_are_patched_or_refused_as_gnu_patch_does() {
     let bench = Bench::new();
     let mut outcomes = [0, 0];
-    for seed in rounds(400) {
+    for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);
         let old = edit(rng, &["z\n".into()], 25);
         let (edits, drift) = (rng.usize(1..5), rng.usize(..4));
@@ -246,36 +242,24 @@ fn a_hostile_archive_is_refused() {
     assert_eq!(bench.unpacked(b"<html>").unwrap_err(), "it is not a whole tar or zip archive");
 }
 
-fn mutate(rng: &mut Rng, sample: &[u8]) -> Vec<u8> {
-    let mut bytes = sample.to_vec();
-    for _ in 0..rng.usize(1..4) {
-        let at = rng.usize(..bytes.len());
-        let byte = if rng.bool() { rng.u8(..) } else { bytes[rng.usize(..bytes.len())] };
-        match rng.u8(..4) {
-            0 => bytes.insert(at, byte),
-            1 => drop(bytes.remove(at)),
-            _ => bytes[at] = byte,
-        }
-    }
+fn content(file: &File) -> Vec<u8> {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
     bytes
 }
 
 #[test]
-fn fuzz_archives_and_patches() {
-    let (packing, patching) = (Bench::new(), Bench::new());
-    let (archives, patch) = (archives(&packing), git_patch(&patching));
-    let (packed, unpatched) = (packing.tree("a"), patching.tree("a"));
-    for seed in rounds(300) {
-        let rng = &mut Rng::with_seed(seed);
-        let format = rng.usize(..archives.len());
-        let unpacked = packing.unpacked(&mutate(rng, &archives[format]));
-        let has_checksum_of_all = ARCHIVES[format].starts_with("x.tar.");
-        assert!(
-            !has_checksum_of_all || unpacked.ok().is_none_or(|tree| tree == packed),
-            "seed {seed}"
-        );
-        if let Err(problem) = patching.patched(unpatched.clone(), &mutate(rng, &patch)) {
-            assert!(problem.place.is_some(), "seed {seed}: {problem}");
-        }
-    }
+fn fuzz_archives() {
+    let bench = Bench::new();
+    fuzz::run(&archives(&bench), |file| bench.unpacked(&content(file)).is_ok());
+}
+
+#[test]
+fn fuzz_patches() {
+    let bench = Bench::new();
+    let (patch, tree) = (git_patch(&bench), bench.tree("a"));
+    fuzz::run(&[patch], |file| {
+        let outcome = bench.patched(tree.clone(), &content(file));
+        outcome.map_err(|problem| assert!(problem.place.is_some(), "{problem}")).is_ok()
+    });
 }

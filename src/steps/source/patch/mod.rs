@@ -101,7 +101,7 @@ impl Patcher<'_> {
             );
             return Ok(());
         }
-        let node = self.node(before.as_ref(), diff.mode, content)?;
+        let node = self.node(diff, before.as_ref(), content)?;
         Ok(self.tree.insert(to.to_owned(), node).map_err(|problem| flaw(problem.message))?)
     }
 
@@ -117,10 +117,13 @@ impl Patcher<'_> {
         names.into_iter().flatten().min_by_key(rank).map(|name| (name, name))
     }
 
-    fn node(&self, before: Option<&Node>, mode: Option<u32>, content: Vec<u8>) -> Result<Node> {
-        let executable = match (mode, before) {
+    fn node(&self, diff: &FileDiff, before: Option<&Node>, content: Vec<u8>) -> Result<Node> {
+        let executable = match (diff.mode, before) {
             (Some(LINK_MODE), _) | (None, Some(Node::Link(_))) => {
-                return Ok(Node::Link(String::from_utf8(content)?));
+                let target = String::from_utf8(content).ok();
+                let target = target.filter(|target| !target.is_empty() && !target.contains('\0'));
+                let flaw = Flaw::new(diff.line, "the link has no valid target");
+                return Ok(Node::Link(target.ok_or(flaw)?));
             }
             (Some(mode), _) => mode & 0o100 != 0,
             (None, before) => matches!(before, Some(Node::File(file)) if file.executable),
