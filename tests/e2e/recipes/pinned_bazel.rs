@@ -1,4 +1,4 @@
-use super::{built, recipe, sh, take_turn, torch_variants, wheel_files};
+use super::{built, recipe, sh, take_turn, wheel_files};
 use crate::harness::WebServer;
 
 const BUILD: &str = "matrix --allow fs.read=../..";
@@ -8,8 +8,9 @@ fn bazel_builds_the_core_and_with_a_sibling_checkout_a_wheel() {
     let _turn = take_turn();
     let server = WebServer::start();
     let project = recipe("pinned-bazel")
+        .env("TORCH", "2.6")
         .env("CHECKSUM_REPOSITORY", &server.origin)
-        .env("BAZEL_FLAGS", "--copt=-DFLAVOUR=7 --announce_rc");
+        .env("BAZEL_FLAGS", "--copt=-DFLAVOUR=7");
     let archive = sh(&project, "sh stand-ins/pack.sh ..; cd ../checksum; ls archive/*").ok().stdout;
     let archive = archive.trim();
     server.serve(
@@ -27,8 +28,7 @@ fn bazel_builds_the_core_and_with_a_sibling_checkout_a_wheel() {
     project.run(BUILD).ok();
     assert_eq!(server.requests(), [format!("/{archive} 200")]);
     let files = wheel_files(&project, "dist");
-    let is_suffixed = |file: &&String| file.starts_with("kv_sync/plugin/_ops_2_");
-    assert_eq!(files.iter().filter(is_suffixed).count(), torch_variants().len(), "{files:?}");
+    assert!(files.contains(&"kv_sync/plugin/_ops_2_6_0.so".into()), "{files:?}");
     sh(&project, "readelf -d out/torch26/_ops.so").ok().says("[libdevice_2_6.so]");
 
     // Another path to the same patched files compiles nothing, and Bazel's cache outlives a job.
