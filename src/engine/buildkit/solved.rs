@@ -156,9 +156,13 @@ fn empty_folder() -> Bytes {
     let actions = vec![pb::FileAction { input: -1, secondary_input: -1, output: 0, action }];
     let make = pb::Op { op: Some(pb::op::Op::File(pb::FileOp { actions })), ..Default::default() }
         .encode_to_vec();
-    let inputs = vec![pb::Input { digest: Digest::of(&make).oci(), index: 0 }];
+    let digest = Digest::of(&make).oci();
+    let inputs = vec![pb::Input { digest: digest.clone(), index: 0 }];
     let end = pb::Op { inputs, ..Default::default() }.encode_to_vec();
-    pb::Definition { def: vec![make, end], ..Default::default() }.encode_to_vec().into()
+    // The operation must have metadata, which is written only if it is not empty.
+    let description = [("llb.customname".into(), "[internal] empty target".into())].into();
+    let metadata = [(digest, pb::OpMetadata { description, ..Default::default() })].into();
+    pb::Definition { def: vec![make, end], metadata, source: None }.encode_to_vec().into()
 }
 
 fn names_a_commit(url: &str) -> bool {
