@@ -181,10 +181,8 @@ impl Daemon {
     async fn last_lines(&self) -> String {
         let options =
             LogsOptions { stdout: true, stderr: true, tail: "5".into(), ..Default::default() };
-        let lines = self.docker.logs(&self.name, Some(options));
-        let lines =
-            lines.filter_map(async |line| Some(format!("\n{}", line.ok()?.to_string().trim())));
-        lines.collect().await
+        let lines: Vec<_> = self.docker.logs(&self.name, Some(options)).collect().await;
+        lines.iter().flatten().map(|line| format!("\n{}", line.to_string().trim())).collect()
     }
 
     fn tolerating<T>(&self, status: u16, outcome: Result<T, DockerError>) -> Result<Option<T>> {

@@ -1,5 +1,7 @@
 //! Images in a Docker engine: loading, pushing, and the one that a job runs in.
 
+use std::future::ready;
+
 use anyhow::{Context, Result};
 use bollard::errors::Error::DockerResponseServerError;
 use bollard::query_parameters::{ImportImageOptions, PushImageOptions};
@@ -77,7 +79,8 @@ pub async fn load(engine: Endpoint, archive: DuplexStream) -> Result<()> {
     let options = ImportImageOptions { quiet: true, ..Default::default() };
     let archive = ReaderStream::with_capacity(archive, 256 << 10);
     let docker = engine.docker();
-    let loading = docker.import_image_stream(options, archive, None).try_for_each(async |_| Ok(()));
+    let loading =
+        docker.import_image_stream(options, archive, None).try_for_each(|_| ready(Ok(())));
     loading.await.map_err(|error| engine.explain(error)).context("cannot load the image")
 }
 
