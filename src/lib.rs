@@ -31,6 +31,7 @@ mod environment;
 mod error;
 #[cfg(test)]
 mod fuzz;
+mod paths;
 mod units;
 
 pub use cli::main;

@@ -14,8 +14,6 @@ mod entitlements;
 mod field;
 mod files;
 mod functions;
-#[cfg(test)]
-mod fuzz;
 mod globals;
 mod inheritance;
 mod kinds;
@@ -29,6 +27,8 @@ mod schema;
 mod selection;
 mod settings;
 mod shorthands;
+#[cfg(test)]
+mod tests;
 mod text;
 mod variables;
 

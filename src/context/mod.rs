@@ -8,8 +8,10 @@ mod tree;
 mod walk;
 
 pub use folder::{Content, Entry, Folder};
-pub use patterns::{Pattern, Patterns, Verdict, clean_path};
+pub use patterns::{Pattern, Patterns, Verdict};
 pub use scan::{KnownFiles, Listing, Selection};
 pub use stamp::Stamp;
 pub use tree::{FileNode, Node, Tree};
 pub use walk::{Filter, Survey, walk};
+
+pub use crate::paths::clean_path;

@@ -6,6 +6,7 @@
 use regex::{RegexSet, RegexSetBuilder};
 
 use crate::error::Problem;
+use crate::paths::clean_path;
 
 const MOST_PATTERNS: usize = 20_000;
 const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '^', '\\'];
@@ -260,24 +261,6 @@ fn tidy(line: &str) -> String {
     let cleaned = clean_path(pattern);
     let relative = cleaned.strip_prefix('/').filter(|rest| !rest.is_empty());
     format!("{mark}{}", relative.unwrap_or(&cleaned))
-}
-
-/// The shortest spelling of `path`, found without looking at the disk. An empty one is `.`.
-pub fn clean_path(path: &str) -> String {
-    let rooted = path.starts_with('/');
-    let mut parts = Vec::new();
-    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part != ".." || (!rooted && parts.last().is_none_or(|last| *last == "..")) {
-            parts.push(part);
-        } else {
-            parts.pop();
-        }
-    }
-    match (rooted, parts.join("/")) {
-        (true, joined) => format!("/{joined}"),
-        (false, joined) if joined.is_empty() => ".".into(),
-        (false, joined) => joined,
-    }
 }
 
 #[cfg(test)]

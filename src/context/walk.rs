@@ -9,8 +9,9 @@ use anyhow::Result;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
+use super::clean_path;
 use super::folder::{Content, Entry, Folder};
-use super::patterns::{Patterns, Verdict, clean_path};
+use super::patterns::{Patterns, Verdict};
 use crate::digest::{Digest, Hashing};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

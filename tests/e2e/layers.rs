@@ -14,7 +14,7 @@ const ROWS: [&[&str]; 9] = [
     &["plan"],
     &["bakefile", "engine", "wheel"],
     &["context", "elf", "hcl", "registry"],
-    &["atomic", "digest", "environment", "units"],
+    &["atomic", "digest", "environment", "paths", "units"],
     &["error", "fuzz"],
 ];
 

@@ -6,6 +6,7 @@ use super::Parameter::{Num, Text, Texts};
 use super::{Arguments, Function, Outcome, function, refuse, texts};
 use crate::hcl::Value;
 use crate::hcl::limits::UNIT;
+use crate::paths::clean_path;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("replace", &[Text, Text, Text], |a| replace(a, a.text(0), a.text(1), a.text(2))),
@@ -112,7 +113,7 @@ fn basename(path: &str) -> &str {
 }
 
 fn dirname(path: &str) -> String {
-    crate::context::clean_path(path.trim_end_matches(|c| c != '/'))
+    clean_path(path.trim_end_matches(|c| c != '/'))
 }
 
 fn sort(arguments: &Arguments) -> Outcome {

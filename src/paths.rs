@@ -1,0 +1,19 @@
+//! Paths as text, apart from any file system.
+
+/// The shortest spelling of `path`, found without looking at the disk. An empty one is `.`.
+pub fn clean_path(path: &str) -> String {
+    let rooted = path.starts_with('/');
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part != ".." || (!rooted && parts.last().is_none_or(|last| *last == "..")) {
+            parts.push(part);
+        } else {
+            parts.pop();
+        }
+    }
+    match (rooted, parts.join("/")) {
+        (true, joined) => format!("/{joined}"),
+        (false, joined) if joined.is_empty() => ".".into(),
+        (false, joined) => joined,
+    }
+}
