@@ -69,7 +69,9 @@ impl State {
     fn of_container(state: &ContainerState, is_main: bool, pod: &str) -> Option<Self> {
         let cannot_start = |why: String| {
             let problem = Problem::failed(format!("its pod cannot start: {why}"));
-            Self::Ended(problem.hint("on Kubernetes, a job's image needs /bin/sh, cat, dd, sleep and tar"))
+            Self::Ended(
+                problem.hint("on Kubernetes, a job's image needs /bin/sh, cat, dd, sleep and tar"),
+            )
         };
         if let Some(end) = &state.terminated {
             return match end.reason.as_deref() {
