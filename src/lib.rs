@@ -2,7 +2,6 @@
 //! wheel. The program is the product: the library exposes only [`main`].
 //!
 //! A module imports only from the groups below its own.
-#![allow(dead_code, unused_imports)]
 
 mod cli;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::catalog::check_name;
 use super::field::{Outcome, within};
-use super::globals::{Globals, Lazy, label, required, unknown_in};
+use super::globals::{Globals, Lazy, label, unknown_in};
 use super::load::Context;
 use super::schema::{self, Spec};
 use super::settings::Setting;

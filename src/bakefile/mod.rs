@@ -38,9 +38,8 @@ pub use definition::{
 pub use entitlements::Entitlements;
 pub use files::{DEFAULT_FILES, is_remote, named_files, read_files, source_file};
 pub use kinds::{
-    Annotation, Artifact, Attest, Base, Bytes, Cache, CacheMount, Call, Device, Image, Job,
-    JobVariant, Layout, Location, Mount, NamedContext, Output, Platform, Policy, Resources, RunsIn,
-    Secret, Select, Source, Ssh, Target, Ulimit, Wheel,
+    Annotation, Artifact, Attest, Base, Cache, Call, Device, Image, Job, Layout, Location,
+    NamedContext, Output, Platform, Policy, RunsIn, Secret, Select, Source, Ssh, Target, Wheel,
 };
 pub use load::{Fallback, Remote, Request, Warned};
 pub use shorthands::Shorthands;

@@ -8,7 +8,7 @@ mod tree;
 mod walk;
 
 pub use folder::{Content, Entry, Folder};
-pub use patterns::{Pattern, Patterns, Verdict};
+pub use patterns::Patterns;
 pub use scan::{KnownFiles, Listing, Selection};
 pub use stamp::Stamp;
 pub use tree::{FileNode, Node, Tree};

@@ -23,4 +23,4 @@ pub use dynamic::Links;
 pub use edit::{Edits, edit};
 pub use gfx::{GENERIC_TARGETS, GfxTarget};
 pub use strip::strip;
-pub use symbols::{Import, Symbols, demangle, is_python_symbol};
+pub use symbols::{Symbols, demangle, is_python_symbol};

@@ -45,8 +45,10 @@ pub struct Client {
     environment: Arc<Environment>,
     keychain: Keychain,
     insecure: Vec<String>,
-    connections: Arc<Mutex<HashMap<String, Arc<OnceCell<Arc<Connection>>>>>>,
+    connections: Arc<Mutex<HashMap<String, LazyConnection>>>,
 }
+
+type LazyConnection = Arc<OnceCell<Arc<Connection>>>;
 
 impl Client {
     pub fn new(environment: &Environment) -> Self {

@@ -11,7 +11,7 @@ mod slots;
 
 pub use drive::{OnFailure, Worker, drive};
 pub use graph::{Ending, Graph, Task};
-pub use pool::{Demand, Placement, Resources};
+pub use pool::{Demand, Resources};
 pub use slots::{Grant, Slots, Ticket};
 
 #[cfg(test)]

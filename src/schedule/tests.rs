@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::pool::Pool;
+use super::pool::{Placement, Pool};
 use super::*;
 
 const GIB: u64 = 1 << 30;

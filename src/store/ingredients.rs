@@ -100,7 +100,7 @@ impl Store {
 }
 
 /// Names the first few paths at which two trees differ.
-pub fn describe_tree_change(before: &Tree, now: &Tree) -> Option<String> {
+fn describe_tree_change(before: &Tree, now: &Tree) -> Option<String> {
     let present = now.iter().filter_map(|(path, node)| match before.get(path) {
         None => Some(format!("`{path}` is new")),
         Some(old) => (old != node).then(|| format!("`{path}` changed")),

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub use self::history::{History, Ledger, Published, Throttle};
-pub use self::ingredients::{Ingredients, describe_tree_change};
+pub use self::ingredients::Ingredients;
 use self::lease::Lease;
 pub use self::lock::Lock;
 pub use self::prune::Retention;

@@ -71,5 +71,5 @@ fn the_process_environment_is_read_in_one_place() {
     };
     let readers: Vec<PathBuf> =
         sources().into_iter().filter(is_reader).map(|(path, ..)| path).collect();
-    assert_eq!(readers, [PathBuf::new(); 0]);
+    assert!(readers.is_empty(), "{readers:?}");
 }

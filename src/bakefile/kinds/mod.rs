@@ -14,7 +14,7 @@ mod wheel;
 use std::path::{Path, PathBuf};
 
 pub use artifact::Artifact;
-pub use job::{CacheMount, Device, Image, Job, JobVariant, Mount, RunsIn};
+pub use job::{Device, Image, Job, RunsIn};
 pub use location::{Location, NamedContext};
 pub use options::{Annotation, Call, Policy, Resources, Ulimit};
 pub use outputs::{Attest, Cache, Output, attest_option, cache_only, load_output, push_output};

@@ -16,7 +16,7 @@ mod wire;
 pub use build::{Build, Delivery, Request};
 pub use client::{Client, Features};
 pub use layout::Layout;
-pub use session::{Arrival, ArrivalKind, Inbox, Offer, Session, Sink};
+pub use session::{Arrival, ArrivalKind, Inbox, Offer, Sink};
 pub use sharing::Sessions;
 pub use solved::{Solved, Source};
 pub use status::{Base64, Log, Status, Transfer, Vertex, Warning};

@@ -199,7 +199,6 @@ impl Packet {
     pub const REQUEST: i32 = 1;
     pub const DATA: i32 = 2;
     pub const FINISH: i32 = 3;
-    pub const ERROR: i32 = 4;
 
     pub fn new(kind: i32, id: u32, data: impl Into<Bytes>) -> Self {
         Self { kind, stat: None, id, data: data.into() }

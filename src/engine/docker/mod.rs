@@ -164,7 +164,8 @@ impl Host for DockerHost {
             let run = container.labels.as_ref()?.get(RUN_LABEL)?;
             container.id.filter(|_| !is_live(run))
         });
-        Ok(abandoned.map(|id| self.cleanups.spawn(owned::remove(self.clone(), id))).count())
+        let removing = abandoned.map(|id| self.cleanups.spawn(owned::remove(self.clone(), id)));
+        Ok(Vec::from_iter(removing).len())
     }
 
     async fn settle(&self) {

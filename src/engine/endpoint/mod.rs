@@ -14,7 +14,7 @@ use anyhow::Result;
 use tokio::sync::OnceCell;
 
 pub use self::client::ApiVersion;
-pub use self::dial::{Duplex, Protocol, Stream, Transport};
+pub use self::dial::{Protocol, Stream, Transport};
 pub use self::tls::Tls;
 use crate::environment::Environment;
 use crate::error::Problem;

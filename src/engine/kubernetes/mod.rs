@@ -205,7 +205,8 @@ impl Host for Cluster {
                 let run = job.metadata.labels.as_ref()?.get(RUN_LABEL)?;
                 job.metadata.name.filter(|_| !is_live(run))
             });
-        Ok(abandoned.map(|name| self.cleanups.spawn(job::delete(self.clone(), name))).count())
+        let deleting = abandoned.map(|name| self.cleanups.spawn(job::delete(self.clone(), name)));
+        Ok(Vec::from_iter(deleting).len())
     }
 
     async fn settle(&self) {

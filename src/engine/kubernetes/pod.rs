@@ -15,7 +15,7 @@ use super::description::Description;
 use super::exec::Door;
 use super::job::Submitted;
 use super::state::State;
-use crate::engine::capture::{Captured, capture, collect};
+use crate::engine::capture::{Captured, collect};
 use crate::engine::docker::{Greeting, PRELUDE};
 use crate::engine::host::{ByteStream, Command, Container, Output, Process, Secret};
 use crate::error::Problem;

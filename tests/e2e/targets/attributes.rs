@@ -124,7 +124,9 @@ fn what_the_oldest_engine_would_drop_is_refused() {
     let is_oldest =
         engine.docker("version --format {{.Server.Version}}").ok().stdout.starts_with("20.");
     if !is_oldest {
-        return eprintln!("skipped: the machine's engine is newer than 20.10");
+        // Written past the harness, which would hide it.
+        let notice = b"skipped: the machine's engine is newer than 20.10\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
     }
     for (attributes, feature) in [
         (r#"annotations = ["a=b"]"#, "annotations"),
