@@ -14,9 +14,11 @@ const TAG_VARIABLE: &str = "VBAKE_JOB_TAG";
 
 const STAY: &str = r#"
 mkdir -p "$2" || exit
+mkdir -m 1777 "$4" 2>/dev/null
 greet && linger
 exec >/dev/null 2>&1
 kill_tagged "$1"
+rm -rf "$4"
 [ "$3" = fresh ] || exit 0
 rm -rf "$2" || { chmod -R u+rwx "$2"; rm -rf "$2"; }
 "#;
@@ -79,7 +81,13 @@ async fn enter(
     }
     let tag = uuid::Uuid::new_v4().simple().to_string();
     let workdir = spec.workdir.clone().unwrap_or_else(|| format!("/tmp/vbake-{}", &tag[..12]));
-    let env = spec.env.iter().cloned().chain([(TAG_VARIABLE.into(), tag.clone())]).collect();
+    let mut env = spec.env.clone();
+    env.push((TAG_VARIABLE.into(), tag.clone()));
+    // A compiler that is killed cannot remove its temporary files.
+    let temporary = format!("/tmp/vbake-{}-tmp", &tag[..12]);
+    let is_chosen = env.iter().any(|(name, _)| name == "TMPDIR")
+        || existing.env.iter().any(|pair| pair.starts_with("TMPDIR="));
+    env.extend((!is_chosen).then(|| ("TMPDIR".into(), temporary.clone())));
     let mut host_folders = existing.mounted;
     // A fresh folder is ours wherever it lies.
     host_folders.retain(|_| spec.workdir.is_some());
@@ -97,7 +105,7 @@ async fn enter(
     // The same user as the job, for no other may read its processes' variables.
     let setting = Setting { user: spec.user, ..Setting::root() };
     let lifetime = if spec.workdir.is_some() { "kept" } else { "fresh" };
-    let arguments = [&format!("{TAG_VARIABLE}={tag}"), &workdir, lifetime];
+    let arguments = [&format!("{TAG_VARIABLE}={tag}"), &workdir, lifetime, &temporary];
     let doing = format!("make `{workdir}` in the container `{}`", existing.name);
     container.greeting = container.keep(&setting, (STAY, &arguments), b"", &doing).await?;
     container.add_secrets(&spec.secrets).await?;
