@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use super::{Tag, project, running};
 use crate::harness::{Engine, Project, Registry, bed, tool};
@@ -17,7 +17,8 @@ fn buildkitd(project: &Project, name: &str, engine: &str) -> String {
             let [input, output] = [stream.try_clone().unwrap(), stream].map(OwnedFd::from);
             let mut bridge = Command::new(tool("docker-buildx"));
             bridge.arg("dial-stdio").env("DOCKER_HOST", &engine).env("DOCKER_CONFIG", &config);
-            let mut bridge = bridge.stdin(input).stdout(output).spawn().unwrap();
+            let mut bridge =
+                bridge.stdin(input).stdout(output).stderr(Stdio::null()).spawn().unwrap();
             std::thread::spawn(move || bridge.wait());
         }
     });
