@@ -100,7 +100,8 @@ fn a_thousand_targets_all_build() {
           dockerfile-inline = "FROM scratch\nLABEL at=${x}-${y}"
           output = ["type=cacheonly"]
         }"#;
-    for (engine, rows) in both_engines().iter().zip([100, 10]) {
+    // Docker 20.10 probes for emulators several times in each build, one build at a time.
+    for (engine, rows) in both_engines().iter().zip([10, 100]) {
         let project = project(engine, &[("docker-bake.hcl", definition)]);
         let report = project.report(&format!("bake --progress quiet --var ROWS={rows}"), 0);
         assert_eq!(report.statuses().matches("=built").count(), rows * 10);
