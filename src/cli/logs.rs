@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{definition, only_step};
+use super::{definition, one_name, only_step};
 use crate::bakefile::Fallback;
 use crate::environment::Environment;
 use crate::error::Problem;
@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::ui;
 
 #[derive(clap::Args)]
-#[command(mut_arg("names", |names| names.required(true).num_args(1).help("The step")))]
+#[command(mut_args(|arg| one_name(arg, "The step")))]
 #[command(after_help = "Example:\n  vbake logs torch28 | grep error:")]
 pub struct Args {
     #[command(flatten)]

@@ -122,6 +122,14 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     outcome
 }
 
+/// Narrows the definition's list of names to exactly one, and leaves its other arguments alone.
+fn one_name(argument: clap::Arg, help: &'static str) -> clap::Arg {
+    match argument.get_id().as_str() {
+        "names" => argument.required(true).num_args(1).action(clap::ArgAction::Set).help(help),
+        _ => argument,
+    }
+}
+
 /// The one step that was named, for a command that cannot work on a whole matrix or group.
 fn only_step(bakefile: &Bakefile) -> Result<&Definition, Problem> {
     match &bakefile.requested[..] {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::FutureExt;
 
 use super::session::{self, Session};
-use super::{definition, only_step};
+use super::{definition, one_name, only_step};
 use crate::bakefile::{Fallback, Kind};
 use crate::environment::Environment;
 use crate::error::Problem;
@@ -17,7 +17,7 @@ use crate::steps::{Options, Purpose, Terminal};
 use crate::ui::attach;
 
 #[derive(clap::Args)]
-#[command(mut_arg("names", |names| names.index(1).required(true).num_args(1).help("The job")))]
+#[command(mut_args(|arg| one_name(arg, "The job")))]
 #[command(after_help = "The job's script is in VBAKE_RUN. Nothing done in the shell is kept.
 
 Examples:
@@ -31,7 +31,7 @@ pub struct Args {
     session: session::Args,
 
     /// Run this instead of a shell
-    #[arg(index = 2, last = true, value_name = "COMMAND")]
+    #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
 

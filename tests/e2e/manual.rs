@@ -89,7 +89,7 @@ fn other_languages_parse() {
 
 #[test]
 fn links_lead_somewhere() {
-    let link = Regex::new(r"\]\(([^)#:]+)[)#]").unwrap();
+    let link = Regex::new(r"\]\(([^)#: ]+)[)#]").unwrap();
     for (path, page) in pages() {
         for target in link.captures_iter(&page) {
             assert!(
