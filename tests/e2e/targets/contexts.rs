@@ -192,7 +192,7 @@ fn what_is_missing_is_named_with_its_line() {
     project.run("bake -H unix:///nowhere").exits(3).says("unix:///nowhere");
 }
 
-/// docker/buildx#1377: a context that 40 targets shared was sent 40 times.
+/// Reported of buildx: a context that 40 targets shared was sent 40 times.
 #[test]
 fn a_shared_context_is_sent_once_and_then_not_again() {
     const SIZE: usize = 20 << 20;

@@ -66,7 +66,7 @@ fn image_archives_hold_every_platform_and_load_elsewhere() {
         .says("cannot hold several platforms");
 }
 
-/// moby/buildkit#2805: files of earlier builds stayed in the destination.
+/// Reported of buildx: files of earlier builds stayed in the destination.
 #[test]
 fn delete_mode_leaves_only_this_builds_files() {
     for engine in both_engines() {

@@ -52,7 +52,7 @@ fn a_login_serves_to_push_and_to_pull() {
     }
 }
 
-/// docker/buildx#454: a registry's passing fault failed the push, and looked like a build error.
+/// Reported of buildx: a registry's passing fault failed the push, and looked like a build error.
 #[test]
 fn a_push_outlasts_twelve_seconds_of_503_without_building_again() {
     let first_tries = Mutex::new(std::collections::HashMap::new());
@@ -97,7 +97,7 @@ fn a_forbidden_push_fails_at_once_and_is_told_from_a_failed_build() {
     }
 }
 
-/// docker/buildx#1089: fast targets were tagged although a slower one failed.
+/// Reported of buildx: fast targets were tagged although a slower one failed.
 #[test]
 fn deferred_outputs_push_all_or_nothing() {
     let definition = r#"
@@ -125,7 +125,7 @@ fn deferred_outputs_push_all_or_nothing() {
     );
 }
 
-/// docker/buildx#414: targets that hit a registry cache alone missed it together.
+/// Reported of buildx: targets that hit a registry cache alone missed it together.
 #[test]
 fn targets_that_share_a_stage_all_hit_the_registry_cache() {
     let definition = r#"

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use super::{both_engines, project, running};
 use crate::harness::Engine;
 
-/// docker/buildx#3989: there was no limit on how many targets ran at once.
+/// Reported of buildx: there was no limit on how many targets ran at once.
 #[test]
 fn no_more_targets_run_at_once_than_allowed() {
     let definition = r#"
@@ -33,7 +33,7 @@ fn no_more_targets_run_at_once_than_allowed() {
     assert_eq!(spans.iter().map(|span| running_at(span[0])).max(), Some(2));
 }
 
-/// docker/buildx#3297: one failure cancelled siblings that were hours into their work.
+/// Reported of buildx: one failure cancelled siblings that were hours into their work.
 #[test]
 fn a_failure_blocks_only_what_builds_on_it() {
     let definition = r#"
@@ -62,7 +62,7 @@ fn a_failure_blocks_only_what_builds_on_it() {
     }
 }
 
-/// docker/buildx#1320: the real error was buried under the lines of cancelled siblings.
+/// Reported of buildx: the real error was buried under the lines of cancelled siblings.
 #[test]
 fn the_last_lines_are_the_failures_own() {
     let definition = r#"
@@ -89,7 +89,7 @@ fn the_last_lines_are_the_failures_own() {
     }
 }
 
-/// docker/buildx#3810: at a few hundred targets, builds were lost with `no such job`.
+/// Reported of buildx: at a few hundred targets, builds were lost with `no such job`.
 #[test]
 fn a_thousand_targets_all_build() {
     let definition = r#"
