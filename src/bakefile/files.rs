@@ -75,6 +75,10 @@ pub fn source_file(name: &str, mut bytes: Vec<u8>) -> Result<Arc<SourceFile>, Pr
     if bytes.starts_with("\u{feff}".as_bytes()) {
         bytes.drain(..3);
     }
+    if bytes.trim_ascii().contains(&b'\r') && !bytes.contains(&b'\n') {
+        let problem = Problem::invalid(format!("the lines of `{name}` end in a bare CR"));
+        return Err(problem.hint("save it with LF or CRLF line endings"));
+    }
     let file = |text| Arc::new(SourceFile { name: name.to_owned(), text });
     if name.ends_with(".hcl") && str::from_utf8(&bytes).is_err() && only_comments_are_broken(&bytes)
     {

@@ -125,10 +125,13 @@ impl<'a> Evaluator<'a> {
             }
             Node::Tuple(items) => {
                 self.budget.spend_steps(4)?;
-                self.values(items).map(Value::tuple)
+                self.collection(|this, failure| {
+                    let items = items.iter().map(|item| this.element(item, failure));
+                    items.collect::<Outcome<_>>().map(Value::tuple)
+                })
             }
-            Node::Object(items) => self.object(items),
-            Node::For(each) => self.for_each(each),
+            Node::Object(items) => self.collection(|this, failure| this.object(items, failure)),
+            Node::For(each) => self.collection(|this, failure| this.for_each(each, failure)),
             Node::Call(call) => self.call(call),
             Node::Traversal(root, steps) => self.traversal(root, steps),
             Node::Unary(UnaryOperator::Neg, operand) => {
@@ -144,6 +147,31 @@ impl<'a> Evaluator<'a> {
 
     fn values(&mut self, exprs: &[Expr]) -> Outcome<Vec<Value>> {
         exprs.iter().map(|expr| self.value(expr)).collect()
+    }
+
+    /// Builds a collection past its elements' failures, as the first of them must bear its type.
+    fn collection(
+        &mut self,
+        build: impl FnOnce(&mut Self, &mut Option<Error>) -> Outcome,
+    ) -> Outcome {
+        let mut failure = None;
+        match (build(self, &mut failure), failure) {
+            (Ok(value), None) => Ok(value),
+            (Ok(value), Some(first)) => Err(Error { ty: value.ty(), ..first }),
+            (Err(error), Some(first)) if !error.fatal && !self.budget.exceeded() => {
+                Err(Error { ty: Type::Any, ..first })
+            }
+            (Err(error), _) => Err(Error { ty: Type::Any, ..error }),
+        }
+    }
+
+    /// An element of a [`Self::collection`]. A null of its type stands in for one that fails.
+    fn element(&mut self, expr: &Expr, failure: &mut Option<Error>) -> Outcome {
+        Ok(self.attempt(expr)?.unwrap_or_else(|error| {
+            let stand_in = Value::Null(error.ty.clone());
+            failure.get_or_insert(error);
+            stand_in
+        }))
     }
 
     fn variable(&self, name: &str, steps: &[Step]) -> Outcome<(Value, usize)> {
@@ -167,12 +195,12 @@ impl<'a> Evaluator<'a> {
         Ok(text.into())
     }
 
-    fn object(&mut self, items: &[(Expr, Expr)]) -> Outcome {
+    fn object(&mut self, items: &[(Expr, Expr)], failure: &mut Option<Error>) -> Outcome {
         self.budget.spend_steps(24)?;
         let mut entries = BTreeMap::new();
         for (key, value) in items {
             let name = self.cast(key, Value::to_text)?;
-            if entries.insert(name.clone(), self.value(value)?).is_some()
+            if entries.insert(name.clone(), self.element(value, failure)?).is_some()
                 && key.json_text().is_some()
             {
                 return Err(Problem::invalid(format!("`{name}` is set twice"))
@@ -183,7 +211,7 @@ impl<'a> Evaluator<'a> {
         Ok(Value::object(entries))
     }
 
-    fn for_each(&mut self, each: &For) -> Outcome {
+    fn for_each(&mut self, each: &For, failure: &mut Option<Error>) -> Outcome {
         let collection = self.value(&each.collection)?;
         let pairs = collection.pairs().ok_or_else(|| {
             collection.mismatch("a collection to go through").at(each.collection.place.clone())
@@ -197,7 +225,7 @@ impl<'a> Evaluator<'a> {
         for (key, value) in pairs {
             self.locals.extend(each.key_name.iter().map(|name| (name.clone(), key.clone())));
             self.locals.push((each.value_name.clone(), value.clone()));
-            let produced = self.iteration(each);
+            let produced = self.iteration(each, failure);
             self.locals.truncate(outer);
             let Some((key, value)) = produced? else { continue };
             weight += value.weight();
@@ -238,14 +266,18 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn iteration(&mut self, each: &For) -> Outcome<Option<(Option<Text>, Value)>> {
+    fn iteration(
+        &mut self,
+        each: &For,
+        failure: &mut Option<Error>,
+    ) -> Outcome<Option<(Option<Text>, Value)>> {
         if let Some(condition) = &each.condition
             && !self.cast(condition, Value::to_bool)?
         {
             return Ok(None);
         }
         let key = each.key.as_ref().map(|key| self.cast(key, Value::to_text)).transpose()?;
-        Ok(Some((key, self.value(&each.value)?)))
+        Ok(Some((key, self.element(&each.value, failure)?)))
     }
 
     fn traversal(&mut self, root: &Expr, steps: &[Step]) -> Outcome {
@@ -411,19 +443,13 @@ impl<'a> Evaluator<'a> {
 /// The type that an expression has even when it fails. `inner` is that of the part that failed.
 fn type_despite_failure(node: &Node, inner: Type) -> Type {
     match node {
-        Node::Wrapped(_) | Node::Conditional(_) => inner,
+        Node::Wrapped(_)
+        | Node::Conditional(_)
+        | Node::Tuple(_)
+        | Node::Object(_)
+        | Node::For(_) => inner,
         Node::Literal(value) => value.ty(),
         Node::Template(_) => Type::String,
-        Node::Tuple(items) => {
-            let flat = |item: &Expr| {
-                if let Node::Tuple(_) = item.node {
-                    Type::Any
-                } else {
-                    type_despite_failure(&item.node, Type::Any)
-                }
-            };
-            Type::Tuple(items.iter().map(flat).collect())
-        }
         Node::Unary(UnaryOperator::Neg, _) => Type::Number,
         Node::Unary(UnaryOperator::Not, _) => Type::Bool,
         Node::Binary(operator, _) => operators::result_type(*operator),

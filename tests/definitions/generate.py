@@ -146,6 +146,9 @@ class Generator(Random):
             found[name] = {key: self.choice([None, "x", 1, True]) for key in self.sample("ABC", 2)}
         if earlier and self.random() < 0.6:
             found["inherits"] = self.sample(earlier, min(len(earlier), self.randint(1, 2)))
+            # In buildx, the caches that one heir adds can turn up in another's list.
+            if len(earlier) > 1:
+                found.pop("cache-from", None)
         if earlier and self.random() < 0.2:
             found["contexts"] = {"base": self.choice([f"target:{self.choice(earlier)}", "dir", ""])}
         return found

@@ -62,6 +62,26 @@ fn rsadecrypt_reads_what_openssl_encrypts() {
 }
 
 #[test]
+fn an_untaken_branch_that_fails_still_gives_its_type() {
+    let project = Project::with(
+        r#"target "default" {
+          args = {
+            LIST   = jsonencode(false ? [for v in [[]] : "a${v}"] : range(2))
+            OBJECT = try(true ? "a" : { a = 1 - [] }, "no shared type")
+          }
+        }"#,
+    );
+    let args = &project.run("bake --print").ok().json()["target"]["default"]["args"];
+    assert_eq!(*args, serde_json::json!({"LIST": r#"["0","1"]"#, "OBJECT": "no shared type"}));
+}
+
+#[test]
+fn bare_carriage_returns_are_named() {
+    let project = Project::with("# a comment\rtarget \"default\" {}\r");
+    project.run("bake --print").exits(2).says("the lines of `vbake.hcl` end in a bare CR");
+}
+
+#[test]
 fn a_file_means_the_same_however_it_is_saved() {
     let clean = "# café\ntarget \"default\" {\n  tags = [\"a\"]\n}\n";
     let expected = Project::with(clean).run("bake --print").ok().stdout;
