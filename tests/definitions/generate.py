@@ -139,7 +139,9 @@ class Generator(Random):
     def attributes(self, earlier: list[str]) -> dict[str, object]:
         found: dict[str, object] = {}
         for name in self.sample(sorted(ENTRIES), self.randint(0, 4)):
-            found[name] = self.choices(ENTRIES[name], k=self.randint(0, 3))
+            entries = self.choices(ENTRIES[name], k=self.randint(0, 3))
+            # buildx drops repeated caches in place, which lets an heir overwrite the list.
+            found[name] = list(dict.fromkeys(entries)) if name == "cache-from" else entries
         for name in self.sample(sorted(SCALARS), self.randint(0, 2)):
             found[name] = self.choice(SCALARS[name])
         for name in self.sample(["args", "labels"], self.randint(0, 2)):
