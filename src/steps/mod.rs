@@ -7,6 +7,7 @@ mod artifact_checks;
 mod fleet;
 mod job;
 mod once;
+mod project_files;
 mod publish;
 mod runner;
 mod secret;

@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-use crate::bakefile::{Body, Job};
-use crate::context::{KnownFiles, Listing, Patterns, Selection, Tree};
+use crate::bakefile::Job;
+use crate::context::{Listing, Patterns, Selection, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::steps::blocking;
 use crate::steps::once::Once;
+use crate::steps::project_files::{hash_listing, not_inputs};
 use crate::steps::step::Step;
 use crate::steps::transfer::Parcel;
-use crate::steps::{blocking, secret};
 use crate::store::{Ingredients, Store};
 
 const SIGNATURES: &str = "signatures";
-const STAMPS: &str = "stamps";
 
 /// The run's scans, by folder and patterns. The variants of a matrix share one.
 pub type Scans = Once<Digest, Arc<Scan>>;
@@ -135,42 +135,11 @@ impl Scan {
     }
 }
 
-pub fn hash_listing(store: &Store, id: Digest, listing: &Listing) -> Result<Tree> {
-    let mut known: KnownFiles = store.note(STAMPS, id)?.unwrap_or_default();
-    let tree = listing.hash(&mut known)?;
-    store.save_note(STAMPS, id, &known)?;
-    Ok(tree)
-}
-
 fn ignore_file(path: &Path) -> Result<Patterns> {
     if !path.exists() {
         return Ok(Patterns::default());
     }
     Patterns::from_file(&fs_err::read(path)?).with_context(|| format!("in `{}`", path.display()))
-}
-
-/// What lies under `root` and is vbake's own output, or a secret.
-pub fn not_inputs(step: &Step, root: &Path) -> Vec<String> {
-    let (run, bakefile) = (&step.run, step.run.plan.bakefile());
-    let secrets = bakefile.steps.values().flat_map(|definition| match &definition.body {
-        Body::Job(job) => &job.secrets[..],
-        Body::Target(target) => &target.secrets,
-        Body::Source(_) | Body::Wheel(_) => &[],
-    });
-    let secrets = secrets.filter_map(|declared| secret::file(declared, &run.environment));
-    let outputs = bakefile.destinations.iter().chain(&run.options.reports).map(PathBuf::as_path);
-    let paths = secrets.chain(outputs).chain([step.store().root()]);
-    let inside = |path: &Path| {
-        Some(resolved(&step.path(path)).strip_prefix(root).ok()?.to_str()?.to_owned())
-    };
-    paths.filter_map(inside).collect()
-}
-
-/// `path` with the links and `..` of its existing part resolved.
-fn resolved(path: &Path) -> PathBuf {
-    let known =
-        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(known).unwrap_or_else(|| path.to_owned()).components().collect()
 }
 
 fn matches_nothing(pattern: &str, root: &Path) -> Problem {

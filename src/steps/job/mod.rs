@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use self::inputs::Inputs;
-pub use self::inputs::{Scans, hash_listing, not_inputs};
+pub use self::inputs::Scans;
 use self::script::Script;
 pub use self::shell::Terminal;
 pub use self::site::refuse_impossible;

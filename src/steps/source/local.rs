@@ -8,8 +8,9 @@ use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 use crate::context::{FileNode, KnownFiles, Listing, Node, Patterns, Selection, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::steps::blocking;
+use crate::steps::project_files::{hash_listing, not_inputs};
 use crate::steps::step::Step;
-use crate::steps::{blocking, job};
 use crate::store::Store;
 
 pub struct Folder {
@@ -23,10 +24,9 @@ impl Folder {
     pub async fn scan(step: &Step, path: &Path) -> Result<Self> {
         let (step, root) = (step.clone(), fs_err::canonicalize(step.path(path))?);
         blocking(move || {
-            let selection =
-                Selection { omit: job::not_inputs(&step, &root), ..Selection::default() };
+            let selection = Selection { omit: not_inputs(&step, &root), ..Selection::default() };
             let id = Digest::of_json(&("source", root.to_string_lossy()));
-            let files = job::hash_listing(step.store(), id, &Listing::of(&root, &selection)?)?;
+            let files = hash_listing(step.store(), id, &Listing::of(&root, &selection)?)?;
             Ok(Self { digest: step.store().save_tree(&files)?, root, files })
         })
         .await
