@@ -4,9 +4,10 @@ use std::fs::File;
 
 use anyhow::{Result, ensure};
 
-use super::dynamic::{DT_INIT_ARRAYSZ, DT_SONAME, Dynamic, Links};
+use super::dynamic::{DT_INIT_ARRAYSZ, DT_SONAME, Dynamic};
 use super::file::Elf;
 use super::header::{self, EM_AMDGPU, ET_DYN, PT_GNU_PROPERTY, PT_INTERP};
+use super::links::Links;
 use super::offload::{self, GpuCode};
 use super::region::Region;
 use super::symbols::{self, Role, is_python_symbol};
@@ -164,10 +165,8 @@ fn x86_level(elf: &Elf) -> Result<Option<u32>> {
         let mut fields = elf.format().decoder(properties);
         let (kind, size, levels) = (fields.u32(), fields.u32() as usize, fields.u32());
         if kind == GNU_PROPERTY_X86_ISA_1_NEEDED {
-            return Ok((levels & 0xf)
-                .checked_ilog2()
-                .map(|bit| bit + 1)
-                .filter(|&level| level > 1));
+            let highest = (levels & 0xf).checked_ilog2().map(|bit| bit + 1);
+            return Ok(highest.filter(|&level| level > 1));
         }
         properties = properties.get(8 + size.next_multiple_of(8)..).unwrap_or_default();
     }

@@ -1,10 +1,11 @@
 //! The dynamic section: which libraries a file needs, at which versions, and where it looks.
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::file::{Elf, Strings};
+use super::file::Elf;
 use super::header::PT_DYNAMIC;
+use super::links::Links;
+use super::strings::Strings;
 
 pub const DT_NEEDED: u64 = 1;
 pub const DT_HASH: u64 = 4;
@@ -24,45 +25,6 @@ pub const DT_VERNEEDNUM: u64 = 0x6fff_ffff;
 
 /// Version indexes have 15 bits, so no file has more records than this.
 const MOST_VERSIONS: usize = 1 << 15;
-
-/// How a file is tied to others.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Links {
-    pub soname: Option<String>,
-    pub needed: Vec<String>,
-    /// The folders of RUNPATH, or else of RPATH.
-    pub runpath: Vec<String>,
-    /// Whether they come from RPATH, which also serves the libraries that this file loads.
-    pub is_rpath: bool,
-}
-
-impl Links {
-    /// The folders in which a file in `folder` seeks libraries by `$ORIGIN`, with `..` resolved.
-    /// One that leaves the top of a relative `folder` keeps its leading `..`.
-    pub fn origin_folders(&self, folder: &str) -> Vec<String> {
-        let relative = self.runpath.iter().filter_map(|entry| Self::after_origin(entry));
-        relative.map(|rest| normalize(folder, rest)).collect()
-    }
-
-    /// What follows `$ORIGIN` in a run path entry that begins with it.
-    pub fn after_origin(entry: &str) -> Option<&str> {
-        let rest = entry.strip_prefix("$ORIGIN").or_else(|| entry.strip_prefix("${ORIGIN}"))?;
-        (rest.is_empty() || rest.starts_with('/')).then_some(rest)
-    }
-}
-
-fn normalize(folder: &str, relative: &str) -> String {
-    let mut parts = Vec::new();
-    for part in folder.split('/').chain(relative.split('/')) {
-        match part {
-            "" | "." => {}
-            ".." if parts.last().is_some_and(|last| *last != "..") => drop(parts.pop()),
-            _ => parts.push(part),
-        }
-    }
-    let root = if folder.starts_with('/') { "/" } else { "" };
-    format!("{root}{}", parts.join("/"))
-}
 
 /// The versions that a file needs from one library. Names are offsets into the string table.
 #[derive(Clone, PartialEq, Eq)]
@@ -134,7 +96,7 @@ impl Dynamic {
         Ok(Links {
             soname: text_of(DT_SONAME)?,
             needed: needed.map(|&(_, offset)| self.text(offset)).collect::<Result<_>>()?,
-            runpath: folders.split(':').filter(|f| !f.is_empty()).map(str::to_owned).collect(),
+            runpath: Links::split_runpath(&folders),
             is_rpath,
         })
     }

@@ -6,8 +6,9 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::format::Format;
 use super::gfx::{self, GfxTarget};
-use super::header::{self, EM_AMDGPU, Format, Header};
+use super::header::{self, EM_AMDGPU, Header};
 use super::region::Region;
 
 pub const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";

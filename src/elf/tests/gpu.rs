@@ -2,6 +2,9 @@
 
 use std::io::Write;
 
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+
 use super::Workshop;
 use crate::elf::{Binary, GfxTarget, gfx_shortfall};
 use crate::fuzz;
@@ -119,10 +122,16 @@ fn bundles(shop: &Workshop) -> Vec<Vec<u8>> {
          done"
     ));
     let plain = shop.read("plain");
+    let first = first_format(&plain, Compression::fast());
+    vec![plain, first, shop.read("v2"), shop.read("v3")]
+}
+
+/// The first compressed format, which the bundler no longer writes.
+fn first_format(plain: &[u8], level: Compression) -> Vec<u8> {
     let header = [&b"CCOB\x01\0\0\0"[..], &(plain.len() as u32).to_le_bytes(), &[0; 8]].concat();
-    let mut first_format = flate2::write::ZlibEncoder::new(header, flate2::Compression::fast());
-    first_format.write_all(&plain).unwrap();
-    vec![plain, first_format.finish().unwrap(), shop.read("v2"), shop.read("v3")]
+    let mut bundle = ZlibEncoder::new(header, level);
+    bundle.write_all(plain).unwrap();
+    bundle.finish().unwrap()
 }
 
 #[test]
@@ -155,10 +164,6 @@ fn fuzz_offload_bundles() {
     samples.push(samples.join(&[0; 40][..]));
     samples.push(shop.read("k.co"));
     // Damage to compressed bytes seldom gets past the decompressor, so some are stored instead.
-    let header =
-        [&b"CCOB\x01\0\0\0"[..], &(samples[0].len() as u32).to_le_bytes(), &[0; 8]].concat();
-    let mut stored = flate2::write::ZlibEncoder::new(header, flate2::Compression::none());
-    stored.write_all(&samples[0]).unwrap();
-    samples.push(stored.finish().unwrap());
+    samples.push(first_format(&samples[0], Compression::none()));
     fuzz::run(&samples, |file| Binary::inspect(file).is_ok());
 }

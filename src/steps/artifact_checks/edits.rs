@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Checks, Copied, Natives, inspect};
 use crate::bakefile::Artifact;
 use crate::context::FileNode;
-use crate::elf::{self, Binary, Edits};
+use crate::elf::{self, Binary, Edits, Links};
 use crate::error::Problem;
 use crate::steps::blocking;
 
@@ -74,13 +74,11 @@ impl<'a> Checks<'a> {
 }
 
 fn edits_of(entry: &Artifact) -> Edits {
-    let folders =
-        |text: &str| text.split(':').filter(|f| !f.is_empty()).map(str::to_owned).collect();
     Edits {
         add_needed: entry.add_needed.clone(),
         remove_needed: entry.remove_needed.clone(),
         replace_needed: entry.replace_needed.clone(),
         soname: entry.soname.clone(),
-        runpath: entry.runpath.as_deref().map(folders),
+        runpath: entry.runpath.as_deref().map(Links::split_runpath),
     }
 }
