@@ -13,6 +13,7 @@ use crate::digest::Digest;
 
 const RUNS: &str = "runs";
 const ALIVE: &str = "alive";
+const ID_DIGITS: usize = 16;
 
 pub(super) struct Lease {
     id: String,
@@ -25,7 +26,7 @@ impl Lease {
     pub(super) fn take(root: &Path) -> Result<Self> {
         // Without the gate, a run that is still registering would look dead.
         let _gate = Lock::exclusive(&root.join("runs.lock"))?;
-        let id = format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1);
+        let id = format!("{:0ID_DIGITS$x}", uuid::Uuid::new_v4().as_u64_pair().1);
         let folder = root.join(RUNS).join(&id);
         let alive = Lock::exclusive(&folder.join(ALIVE))?;
         for dead in runs(root)?.into_iter().filter(|run| !is_live(run)) {
@@ -72,8 +73,17 @@ impl Store {
     }
 }
 
+/// Only those that are named like ours: the store's folder may already have had its own `runs`.
 fn runs(root: &Path) -> Result<Vec<PathBuf>> {
-    fs_err::read_dir(root.join(RUNS))?.map(|entry| Ok(entry?.path())).collect()
+    let mut runs = Vec::new();
+    for entry in fs_err::read_dir(root.join(RUNS))? {
+        let entry = entry?;
+        let name = entry.file_name().into_encoded_bytes();
+        if name.len() == ID_DIGITS && name.iter().all(u8::is_ascii_hexdigit) {
+            runs.push(entry.path());
+        }
+    }
+    Ok(runs)
 }
 
 fn is_live(run: &Path) -> bool {

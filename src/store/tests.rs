@@ -1,3 +1,5 @@
+//! The store under damage, pruning and several users.
+
 use std::io::Read;
 use std::time::Duration;
 
@@ -102,6 +104,16 @@ fn a_key_has_one_holder_and_a_run_ends_with_its_handle() {
     assert!(second.run_is_live(&id));
     drop(first);
     assert!(!second.run_is_live(&id));
+}
+
+#[test]
+fn opening_clears_away_dead_runs_and_nothing_of_the_users() {
+    let folder = TempDir::new().unwrap();
+    let runs =
+        ["0123456789abcdef", "experiment-1"].map(|name| folder.path().join("runs").join(name));
+    runs.iter().try_for_each(std::fs::create_dir_all).unwrap();
+    Store::open(folder.path()).unwrap();
+    assert_eq!(runs.map(|run| run.exists()), [false, true]);
 }
 
 #[test]
