@@ -82,16 +82,14 @@ impl Store {
             absent_as_none(fs_err::remove_file(&path))?;
             return Ok(false);
         }
-        // Only its owner may seal it again; anyone else just checks it each time.
-        let _ = File::open(&path).and_then(|blob| blob.set_modified(seal()));
+        try_to_seal(&path);
         Ok(metadata.len() == file.size)
     }
 
     /// Marks a whole blob as used now, by way of its status time.
     pub(super) fn reseal(&self, file: &FileNode) {
         if self.has(file).unwrap_or(false) {
-            let _ =
-                File::open(self.blob_path(file.sha256)).and_then(|blob| blob.set_modified(seal()));
+            try_to_seal(&self.blob_path(file.sha256));
         }
     }
 
@@ -99,6 +97,11 @@ impl Store {
         Problem::failed(format!("cannot write to the store in `{}`", self.root.display()))
             .hint("make room with `vbake cache prune`, or point VBAKE_CACHE_DIR at another disk")
     }
+}
+
+/// Only its owner may seal a blob; anyone else just checks it each time.
+fn try_to_seal(path: &Path) {
+    let _ = File::open(path).and_then(|blob| blob.set_modified(seal()));
 }
 
 fn discard(path: &Path) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -27,8 +28,8 @@ pub struct History {
 }
 
 impl History {
-    pub fn duration(&self) -> Option<std::time::Duration> {
-        std::time::Duration::try_from_secs_f64(self.seconds?).ok()
+    pub fn duration(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.seconds?).ok()
     }
 }
 

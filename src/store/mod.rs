@@ -16,7 +16,7 @@ mod shared;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 pub use self::history::{History, Ledger, Published, Throttle};
 pub use self::ingredients::Ingredients;
@@ -77,11 +77,11 @@ fn check_format(root: &Path) -> Result<()> {
     let found = absent_as_none(fs_err::read(&marker))?;
     match found.and_then(|text| String::from_utf8_lossy(&text).trim().parse::<u32>().ok()) {
         Some(FORMAT) => Ok(()),
-        Some(other) => Err(Problem::invalid(format!(
-            "it has format {other}, and this vbake reads format {FORMAT}"
-        ))
-        .hint("upgrade vbake, or point VBAKE_CACHE_DIR at another folder")
-        .into()),
+        Some(other) => {
+            let message = format!("it has format {other}, and this vbake reads format {FORMAT}");
+            let hint = "upgrade vbake, or point VBAKE_CACHE_DIR at another folder";
+            bail!(Problem::invalid(message).hint(hint))
+        }
         None => atomic::write(&marker, format!("{FORMAT}\n")),
     }
 }

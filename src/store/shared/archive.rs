@@ -47,11 +47,8 @@ pub fn pack(store: &Store, key: Digest, result: Stored) -> Result<Packed> {
     };
     append(Digest::of(&record), record.len() as u64, &mut record.as_slice())?;
     for file in files.values() {
-        append(
-            file.sha256,
-            file.size,
-            &mut io::BufReader::with_capacity(1 << 18, store.read(file)?),
-        )?;
+        let mut content = io::BufReader::with_capacity(1 << 18, store.read(file)?);
+        append(file.sha256, file.size, &mut content)?;
     }
     let (compressed, plain_digest, _) = tar.into_inner()?.finish();
     let (file, digest, size) = compressed.finish()?.finish();

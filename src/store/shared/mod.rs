@@ -4,6 +4,7 @@
 
 mod archive;
 mod place;
+mod spec;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,8 +14,8 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio_util::task::TaskTracker;
 
-pub use self::place::CacheSpec;
 use self::place::Place;
+pub use self::spec::CacheSpec;
 use super::{Store, Stored};
 use crate::digest::Digest;
 use crate::environment::Environment;

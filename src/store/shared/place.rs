@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::SystemTime;
 use std::{fmt, io};
 
@@ -12,79 +11,17 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::archive::{FORMAT, Packed};
+use super::spec::{CacheSpec, Location};
 use crate::atomic::Draft;
-use crate::bakefile::csv_pairs;
 use crate::digest::Digest;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::registry::{Blob, Client, Descriptor, Document, Manifest, Reference, media_type};
 use crate::store::{Store, absent_as_none};
 
-/// What leaves room for a key within the 128 characters of a tag.
-const LONGEST_PREFIX: usize = 56;
 // An entry is an ordinary image, as some registries take nothing else.
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
-
-/// One `--result-cache`.
-#[derive(Clone, Debug)]
-pub struct CacheSpec {
-    location: Location,
-    pub(super) writable: bool,
-}
-
-#[derive(Clone, Debug)]
-enum Location {
-    Folder(PathBuf),
-    Registry { reference: Reference, insecure: bool },
-}
-
-impl CacheSpec {
-    pub fn folder(&self) -> Option<&Path> {
-        match &self.location {
-            Location::Folder(folder) => Some(folder),
-            Location::Registry { .. } => None,
-        }
-    }
-}
-
-impl FromStr for CacheSpec {
-    type Err = Problem;
-
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        let invalid = |cause: &str| {
-            let forms = "`type=local,dir=DIR` or `type=registry,ref=REPOSITORY`";
-            Problem::invalid(format!("{cause}; write {forms}, and `,mode=read` not to write to it"))
-        };
-        let mut fields: std::collections::BTreeMap<_, _> = csv_pairs(text)?.into_iter().collect();
-        let mut take = |key: &str| fields.remove(key).filter(|value| !value.is_empty());
-        let location = match take("type").as_deref() {
-            Some("local") => {
-                Location::Folder(take("dir").ok_or(invalid("it has no `dir`"))?.into())
-            }
-            Some("registry") => {
-                let reference: Reference =
-                    take("ref").ok_or(invalid("it has no `ref`"))?.parse()?;
-                if reference.version().len() > LONGEST_PREFIX {
-                    return Err(invalid("`ref` has a digest, or a tag of over 56 characters"));
-                }
-                let insecure = take("insecure").map_or(Ok(false), |value| value.parse());
-                let insecure = insecure.map_err(|_| invalid("`insecure` is `true` or `false`"))?;
-                Location::Registry { reference, insecure }
-            }
-            _ => return Err(invalid("its `type` is missing or unknown")),
-        };
-        let writable = match take("mode").as_deref() {
-            None | Some("write") => true,
-            Some("read") => false,
-            Some(_) => return Err(invalid("`mode` is `read` or `write`")),
-        };
-        match fields.keys().next() {
-            Some(key) => Err(invalid(&format!("`{key}` is not one of its keys"))),
-            None => Ok(Self { location, writable }),
-        }
-    }
-}
 
 pub(super) enum Place {
     Folder(PathBuf),
