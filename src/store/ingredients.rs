@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Store;
 use super::records::touch;
@@ -40,12 +41,20 @@ impl Ingredients {
     /// Adds each field of `attributes`, and each entry of a field that is a map. Empty ones are
     /// left out, so that a key outlives the arrival of an attribute which its step does not use.
     pub fn add_attributes(&mut self, attributes: &impl Serialize) -> Result<()> {
-        use serde_json::Value;
+        self.add_attributes_except(attributes, &[])
+    }
+
+    pub fn add_attributes_except(
+        &mut self,
+        attributes: &impl Serialize,
+        left_out: &[&str],
+    ) -> Result<()> {
         let Value::Object(fields) = serde_json::to_value(attributes)? else {
             anyhow::bail!("attributes must be a structure");
         };
         for (name, value) in fields {
             match value {
+                _ if left_out.contains(&name.as_str()) => {}
                 Value::Null => {}
                 Value::Array(items) if items.is_empty() => {}
                 Value::Object(entries) => entries.iter().for_each(|(key, value)| {

@@ -9,6 +9,7 @@ mod site;
 use std::sync::Arc;
 
 use anyhow::Result;
+use serde_json::json;
 
 use self::inputs::Inputs;
 pub use self::inputs::Scans;
@@ -86,10 +87,9 @@ async fn settle_image(script: Script<'_>) -> Result<Workplace> {
 async fn ingredients(script: &Script<'_>) -> Result<Ingredients> {
     let Script { step, job, workplace, inputs } = *script;
     let mut ingredients = Ingredients::new(METHOD);
-    let mut attributes: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(job)?)?;
-    attributes.retain(|name, _| !OUTSIDE_THE_KEY.contains(&name.as_str()));
-    attributes.insert("secret".into(), job.secrets.iter().map(|secret| &*secret.id).collect());
-    ingredients.add_attributes(&attributes)?;
+    ingredients.add_attributes_except(job, &OUTSIDE_THE_KEY)?;
+    let secret_ids: Vec<&str> = job.secrets.iter().map(|secret| &*secret.id).collect();
+    ingredients.add_attributes(&json!({ "secret": secret_ids }))?;
     // Each job has a result and a log of its own, even beside a twin.
     ingredients.add("the name", &step.name());
     inputs.add_to(&mut ingredients);

@@ -10,6 +10,7 @@ use self::inputs::Inputs;
 use super::step::{Product, Step};
 use crate::bakefile::Wheel;
 use crate::store::{Ingredients, Stored};
+use crate::wheel::LOADER_TEMPLATE;
 
 const METHOD: &str = "wheel 1";
 
@@ -21,12 +22,8 @@ pub async fn run(step: &Step, wheel: &Wheel) -> Result<Product> {
     let beds = test::beds(step, wheel)?;
 
     let mut ingredients = Ingredients::new(METHOD);
-    let mut attributes: serde_json::Map<_, _> =
-        serde_json::from_value(serde_json::to_value(wheel)?)?;
-    attributes.retain(|name, _| !OUTSIDE_THE_KEY.contains(&name.as_str()));
-    ingredients.add_attributes(&attributes)?;
-    ingredients
-        .add("vbake's loader", &wheel.loader.as_ref().map(|_| crate::wheel::LOADER_TEMPLATE));
+    ingredients.add_attributes_except(wheel, &OUTSIDE_THE_KEY)?;
+    ingredients.add("vbake's loader", &wheel.loader.as_ref().map(|_| LOADER_TEMPLATE));
     inputs.add_to(step, &mut ingredients).await?;
     beds.iter().for_each(|bed| bed.add_to(&mut ingredients));
 
