@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
@@ -68,12 +68,11 @@ fn write(store: &Store, step: &str, files: &Tree, folder: &Path) -> Result<()> {
     for (path, node) in files.iter() {
         let known =
             before.get(path).filter(|known| known.node == *node).and_then(|known| known.stamp);
-        let stamp = inspect(&folder.join(path), node, known);
-        missing.extend(stamp.is_none().then_some((path, node)));
-        ledger.insert(
-            path.into(),
-            Published { step: step.into(), node: node.clone(), stamp: stamp.flatten() },
-        );
+        let Finding { is_right, stamp } = inspect(&folder.join(path), node, known);
+        if !is_right {
+            missing.push((path, node));
+        }
+        ledger.insert(path.into(), Published { step: step.into(), node: node.clone(), stamp });
     }
 
     let staging = folder.join(format!("{DRAFT_PREFIX}staging"));
@@ -93,14 +92,20 @@ fn write(store: &Store, step: &str, files: &Tree, folder: &Path) -> Result<()> {
     outcome
 }
 
-/// If `node` is what lies at `path`: the stamp by which to know it next time, once it has one.
-fn inspect(path: &Path, node: &Node, known: Option<Stamp>) -> Option<Option<Stamp>> {
-    use std::os::unix::fs::PermissionsExt;
+#[derive(Default)]
+struct Finding {
+    is_right: bool,
+    /// By which to know a right file next time, once it has settled.
+    stamp: Option<Stamp>,
+}
+
+/// Whether `node` is what lies at `path`. A file that still has its `known` stamp is not read.
+fn inspect(path: &Path, node: &Node, known: Option<Stamp>) -> Finding {
     let now = SystemTime::now();
-    let metadata = path.symlink_metadata().ok()?;
+    let Ok(metadata) = path.symlink_metadata() else { return Finding::default() };
     let stamp = Stamp::of(&metadata);
     let is_right = match node {
-        Node::Folder => return path.is_dir().then_some(None),
+        Node::Folder => return Finding { is_right: path.is_dir(), stamp: None },
         Node::Link(target) => path.read_link().is_ok_and(|found| found == Path::new(target)),
         Node::File(_) if known == Some(stamp) => true,
         Node::File(file) => {
@@ -110,7 +115,7 @@ fn inspect(path: &Path, node: &Node, known: Option<Stamp>) -> Option<Option<Stam
                 && Digest::of_file(path).is_ok_and(|(found, _)| found == file.sha256)
         }
     };
-    is_right.then(|| stamp.is_settled(now).then_some(stamp))
+    Finding { is_right, stamp: (is_right && stamp.is_settled(now)).then_some(stamp) }
 }
 
 fn stage(store: &Store, missing: &[(&str, &Node)], staging: &Path) -> Result<()> {
@@ -141,13 +146,17 @@ fn remove_stale(ledger: &mut Ledger, step: &str, files: &Tree, folder: &Path) ->
         |path: &String, known: &mut Published| known.step == step && files.get(path).is_none();
     let stale: Vec<_> = ledger.extract_if(.., is_stale).collect();
     for (path, known) in stale.iter().rev() {
-        let path = folder.join(path);
-        if known.node != Node::Folder && inspect(&path, &known.node, known.stamp).is_some() {
-            fs_err::remove_file(&path)?;
+        let place = folder.join(path);
+        if known.node != Node::Folder && inspect(&place, &known.node, known.stamp).is_right {
+            fs_err::remove_file(&place)?;
         }
-        let inside = path.ancestors().take_while(|above| *above != folder);
-        // Only an empty folder can be removed.
-        inside.for_each(|above| drop(std::fs::remove_dir(above)));
+        let above = path.rmatch_indices('/').map(|(end, _)| &path[..end]);
+        let is_wanted = |path: &&str| files.get(path) == Some(&Node::Folder);
+        for unwanted in [path.as_str()].into_iter().chain(above).take_while(|path| !is_wanted(path))
+        {
+            // Only an empty folder can be removed.
+            let _ = std::fs::remove_dir(folder.join(unwanted));
+        }
     }
     Ok(!stale.is_empty())
 }
@@ -163,4 +172,25 @@ fn install(missing: &[(&str, &Node)], staging: &Path, folder: &Path) -> Result<(
         fs_err::rename(staging.join(number.to_string()), path)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_of_the_result_outlives_its_last_file() {
+        let scratch = tempfile::tempdir().unwrap();
+        let store = Store::open(&scratch.path().join("store")).unwrap();
+        let dest = scratch.path().join("dest");
+        let mut files = Tree::default();
+        files.insert("kept".into(), Node::Folder).unwrap();
+        let file = Node::File(store.put(&b"old"[..], false).unwrap());
+        files.insert("kept/gone/file".into(), file).unwrap();
+        write(&store, "j", &files, &dest).unwrap();
+
+        files.remove("kept/gone/file");
+        write(&store, "j", &files, &dest).unwrap();
+        assert_eq!(dest.join("kept").read_dir().unwrap().count(), 0);
+    }
 }
