@@ -1,5 +1,7 @@
 //! One run of a plan: what its steps share, and how their endings become outcomes.
 
+use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,7 +16,7 @@ use super::{job, publish, target};
 use crate::bakefile::Kind;
 use crate::environment::Environment;
 use crate::event::{Event, Events, Outcome, PlannedStep, StepEvent};
-use crate::plan::{Intent, Plan};
+use crate::plan::{Intent, Node, Plan};
 use crate::schedule::{self, Ending, Graph, OnFailure, Slots, Task, Ticket, Worker};
 use crate::store::{History, SharedCaches, Store};
 
@@ -45,7 +47,7 @@ pub struct Options {
     pub step_limit: Option<usize>,
     pub skip_unchanged: bool,
     /// Files that vbake itself writes, which are therefore no job's input.
-    pub reports: Vec<std::path::PathBuf>,
+    pub reports: Vec<PathBuf>,
     pub targets: target::Settings,
 }
 
@@ -58,6 +60,7 @@ impl Options {
     }
 }
 
+/// What a run is given.
 pub struct Setup {
     pub plan: Plan,
     pub environment: Environment,
@@ -70,13 +73,7 @@ pub struct Setup {
 
 /// What all the steps of a run share.
 pub struct Run {
-    pub plan: Plan,
-    pub environment: Environment,
-    pub options: Options,
-    pub store: Arc<Store>,
-    pub shared: SharedCaches,
-    pub fleet: Fleet,
-    pub events: Events,
+    setup: Setup,
     pub began: Instant,
     pub slots: Arc<Slots>,
     pub histories: Vec<History>,
@@ -84,6 +81,14 @@ pub struct Run {
     pub scans: job::Scans,
     pub claims: publish::Claims,
     pub builders: target::Shared,
+}
+
+impl Deref for Run {
+    type Target = Setup;
+
+    fn deref(&self) -> &Setup {
+        &self.setup
+    }
 }
 
 /// Runs the plan until it ends or `interrupt` fires, and gives each step's outcome in plan order.
@@ -116,9 +121,8 @@ pub async fn run(setup: Setup, interrupt: &CancellationToken) -> Result<Vec<Arc<
 
 impl Run {
     fn new(setup: Setup) -> Result<(Arc<Self>, Graph)> {
-        let Setup { plan, environment, options, store, shared, fleet, events } = setup;
-        let history =
-            |node: &crate::plan::Node| store.history(environment.working_dir(), &node.name);
+        let Setup { plan, environment, options, store, .. } = &setup;
+        let history = |node: &Node| store.history(environment.working_dir(), &node.name);
         let histories = plan.nodes().iter().map(history).collect::<Result<Vec<_>>>()?;
         let tasks = plan.nodes().iter().enumerate().map(|(id, node)| {
             let kind = (node.intent == Intent::Run).then(|| plan.definition(id).kind());
@@ -138,13 +142,7 @@ impl Run {
             claims: publish::Claims::default(),
             builders: target::Shared::default(),
             histories,
-            plan,
-            environment,
-            options,
-            store,
-            shared,
-            fleet,
-            events,
+            setup,
         };
         Ok((Arc::new(run), graph))
     }
@@ -166,6 +164,7 @@ impl Run {
     }
 }
 
+/// The steps, as the scheduler sees them.
 struct Crew {
     steps: Vec<Step>,
     outcomes: Vec<OnceLock<Arc<Outcome>>>,

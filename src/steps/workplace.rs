@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::step::Step;
 use super::target::Postponed;
 use crate::engine::docker::Existing;
-use crate::engine::host::{Container, ContainerSpec, Image, Tenant};
+use crate::engine::host::{Capacity, Container, ContainerSpec, Image, Tenant};
 use crate::error::{Fault, Problem};
 use crate::schedule::{Demand, Resources};
 use crate::units;
@@ -44,11 +44,12 @@ pub struct Visit {
 }
 
 impl Workplace {
-    /// The same place, without the job's caches and working folder.
+    /// The same place, without the job's caches and working folder. What the compiler had to
+    /// reserve says nothing of what a test takes.
     pub fn for_test(&self) -> Self {
         let workdir = matches!(self.site, Site::Image(_)).then(|| "/tmp/vbake-test".into());
         let spec = ContainerSpec { workdir, caches: Vec::new(), disk: None, ..self.spec.clone() };
-        Self { spec, expected_memory: 0, ..self.clone() }
+        Self { spec, declared: Resources::default(), expected_memory: 0, ..self.clone() }
     }
 
     /// The same place, with an image that exists.
@@ -75,12 +76,11 @@ impl Workplace {
             let demand = place.demand(step).await?;
             let has_hosts = !demand.hosts.is_empty();
             let grant = if has_hosts { step.reserve(demand).await? } else { None };
-            let Some((host, cores)) =
-                grant.as_ref().and_then(|it| Some((it.placement.host?, it.placement.cores)))
-            else {
+            let placement = grant.as_ref().map(|grant| &grant.placement);
+            let Some((host, cores)) = placement.and_then(|it| Some((it.host?, it.cores))) else {
                 return Err(match last_error {
                     Some(error) => error,
-                    None => self.has_no_room(step).await?.into(),
+                    None => self.why_no_host(step).await?.into(),
                 });
             };
             let visit = async { work(place.visit(step, host, cores).await?).await };
@@ -145,8 +145,9 @@ impl Workplace {
         Ok(Visit { container, compile_jobs: unset.contains(&CORE_VARIABLES[0]).then_some(cores) })
     }
 
-    async fn has_no_room(&self, step: &Step) -> Result<Problem> {
-        Ok(match too_large(step, self.declared).await? {
+    async fn why_no_host(&self, step: &Step) -> Result<Problem> {
+        let capacities = step.run.fleet.open(&step.run).await?;
+        Ok(match never_fits(&capacities, self.declared) {
             Some((attribute, problem)) => step.blame(attribute, problem),
             None => Problem::unreachable("every host that could run it has been lost")
                 .hint("finished steps are kept, so run again once a host is back"),
@@ -154,13 +155,9 @@ impl Workplace {
     }
 }
 
-async fn too_large(step: &Step, declared: Resources) -> Result<Option<(&'static str, Problem)>> {
-    Ok(never_fits(&step.run.fleet.open(&step.run).await?, declared))
-}
-
 /// The attribute to blame and why, if no host is as large as `declared`.
 pub fn never_fits(
-    capacities: &[Option<crate::engine::host::Capacity>],
+    capacities: &[Option<Capacity>],
     declared: Resources,
 ) -> Option<(&'static str, Problem)> {
     let cpus = declared.millicores as f64 / 1000.0;

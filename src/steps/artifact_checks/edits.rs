@@ -9,7 +9,6 @@ use crate::bakefile::Artifact;
 use crate::context::FileNode;
 use crate::elf::{self, Binary, Edits, Links};
 use crate::error::Problem;
-use crate::steps::blocking;
 
 impl<'a> Checks<'a> {
     pub(super) async fn edit(&self, copied: &Copied<'a>, natives: &mut Natives<'a>) -> Result<()> {
@@ -59,15 +58,15 @@ impl<'a> Checks<'a> {
         strips: bool,
         edits: Edits,
     ) -> Result<(FileNode, Binary)> {
-        let (store, path) = (self.step.store().clone(), path.to_owned());
-        let rewritten = blocking(move || {
+        let path = path.to_owned();
+        let rewritten = self.step.with_store(move |store| {
             let mut draft = store.draft()?;
             io::copy(&mut io::BufReader::with_capacity(1 << 18, store.read(&file)?), &mut draft)?;
             let stripped = if strips { elf::strip(draft.as_file()) } else { Ok(()) };
             let edited = stripped.and_then(|()| elf::edit(draft.as_file(), &edits));
             edited.map_err(|cause| Problem::failed(format!("cannot edit `{path}`: {cause:#}")))?;
             let file = store.adopt(draft, file.executable)?;
-            Ok((file, inspect(&store, &path, &file, true)?.unwrap_or_default()))
+            Ok((file, inspect(store, &path, &file, true)?.unwrap_or_default()))
         });
         Ok(rewritten.await.map_err(|error| self.blame(Problem::flatten(&error)))?)
     }

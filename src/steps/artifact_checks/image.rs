@@ -15,7 +15,6 @@ use crate::digest::Digest;
 use crate::elf::{Binary, Links, Symbols};
 use crate::engine::capture::capture;
 use crate::engine::host::Command;
-use crate::steps::blocking;
 use crate::steps::transfer::{Wanted, download};
 
 const TOPIC: &str = "libraries-1";
@@ -162,35 +161,15 @@ impl Checks<'_> {
         if place.status.is_empty() || self.is_in_workdir(&place.real_path) {
             return reading.await;
         }
-        self.noted(TOPIC, Digest::of_json(&(self.image, &place.real_path, &place.status)), reading)
-            .await
-    }
-
-    /// The note under `key`, or else the outcome of `work`. Of several steps, one does the work.
-    pub(super) async fn noted<T>(
-        &self,
-        topic: &'static str,
-        key: Digest,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T>
-    where
-        T: Serialize + serde::de::DeserializeOwned + Send + 'static,
-    {
-        let _alone = self.step.lock(key).await?;
-        let store = self.step.store().clone();
-        if let Some(note) = blocking(move || store.note(topic, key)).await? {
-            return Ok(note);
-        }
-        let (store, note) = (self.step.store().clone(), work.await?);
-        blocking(move || store.save_note(topic, key, &note).map(|()| note)).await
+        let key = Digest::of_json(&(self.image, &place.real_path, &place.status));
+        self.step.noted(TOPIC, key, reading).await
     }
 
     /// Its copy is only a draft: torch's libraries would fill the store.
     async fn read_library(&self, path: &str) -> Result<Note> {
         self.step.reporter.activity(format!("reading {path}"));
         let tar = SyncIoBridge::new(StreamReader::new(self.container.download(path).await?));
-        let store = self.step.store().clone();
-        let note = blocking(move || {
+        let note = self.step.with_store(move |store| {
             let mut archive = tar::Archive::new(tar);
             let mut entry = archive.entries()?.next().context("the engine sent nothing")??;
             let (mut draft, size) = (store.draft()?, entry.size());

@@ -13,7 +13,6 @@ use anyhow::Result;
 use globset::{Glob, GlobSet};
 use serde::{Deserialize, Serialize};
 
-use super::blocking;
 use super::step::Step;
 use super::transfer::Wanted;
 use super::workplace::Site;
@@ -142,12 +141,11 @@ impl<'a> Checks<'a> {
     }
 
     async fn inspect(&self, copied: &Copied<'a>) -> Result<Natives<'a>> {
-        let (store, files, is_strict) =
-            (self.step.store().clone(), copied.files.clone(), self.is_for_plugins());
-        let found = blocking(move || {
+        let (files, is_strict) = (copied.files.clone(), self.is_for_plugins());
+        let found = self.step.with_store(move |store| {
             let mut found = Vec::new();
             for (path, file) in files.files() {
-                let binary = inspect(&store, path, file, is_strict || file.size == 0)?;
+                let binary = inspect(store, path, file, is_strict || file.size == 0)?;
                 found.extend(binary.map(|binary| (path.to_owned(), *file, binary)));
             }
             Ok(found)

@@ -71,9 +71,8 @@ impl Checks<'_> {
             self.step.reporter.activity("probing its torch");
             self.answer(self.ask("describe", &[]).await?, "import torch in the image")
         };
-        let torch = self
-            .noted(TOPIC, Digest::of_json(&(self.image, &python.torch_stamp)), importing)
-            .await?;
+        let key = Digest::of_json(&(self.image, &python.torch_stamp));
+        let torch = self.step.noted(TOPIC, key, importing).await?;
         self.compare(&torch).map_err(|problem| self.step.blame("variant", problem))?;
         Ok(torch)
     }

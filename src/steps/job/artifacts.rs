@@ -1,6 +1,6 @@
 //! Finds what each entry of `artifacts` matches in the container, and where that goes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use globset::GlobBuilder;
@@ -63,13 +63,12 @@ async fn expand(container: &dyn Container, entries: &[Artifact]) -> Result<Vec<V
     let mut names = listed.split('\0');
     let mut matches = Vec::new();
     for entry in entries {
-        let own: Vec<String> =
+        let mut found: Vec<String> =
             names.by_ref().take_while(|name| !name.is_empty()).map(Into::into).collect();
-        matches.push(if entry.from.contains("**") {
-            expand_deep(container, &entry.from).await?
-        } else {
-            own
-        });
+        if entry.from.contains("**") {
+            found = expand_deep(container, &entry.from).await?;
+        }
+        matches.push(found);
     }
     Ok(matches)
 }
@@ -91,8 +90,7 @@ async fn list(container: &dyn Container, command: Command) -> Result<String> {
 }
 
 fn absolute(container: &dyn Container, found: &str) -> String {
-    let path: std::path::PathBuf =
-        Path::new(container.workdir()).join(found).components().collect();
+    let path: PathBuf = Path::new(container.workdir()).join(found).components().collect();
     path.to_string_lossy().into_owned()
 }
 
@@ -113,7 +111,8 @@ fn place(entry: &Artifact, found: &str, count: usize) -> String {
 }
 
 fn missing(entry: &Artifact, container: &dyn Container) -> Problem {
-    Problem::failed(format!("its script succeeded, but left no artifact `{}`", entry.from)).hint(format!(
+    let message = format!("its script succeeded, but left no artifact `{}`", entry.from);
+    Problem::failed(message).hint(format!(
         "paths are relative to `{}`; if it may be absent, write `{{ from = ..., optional = true }}`",
         container.workdir()
     ))

@@ -1,6 +1,7 @@
 //! A `job`: its key, and from there either its stored result or a run of its script.
 
 mod artifacts;
+mod impossible;
 mod inputs;
 mod script;
 mod shell;
@@ -11,11 +12,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
+pub use self::impossible::refuse_impossible;
 use self::inputs::Inputs;
 pub use self::inputs::Scans;
 use self::script::Script;
 pub use self::shell::Terminal;
-pub use self::site::refuse_impossible;
 use super::runner::Purpose;
 use super::step::{Product, Step};
 use super::workplace::{Site, Workplace};
@@ -47,13 +48,14 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
         return shell::open(&script, terminal).await.map(|()| Product::default());
     }
 
+    // Through either, the script sees files that are not in the key.
     let unseen =
         job.container.as_ref().map(|_| "container").or(job.mounts.first().map(|_| "mounts"));
     let stored = match (unseen, &job.fingerprint) {
         (Some(attribute), None) => {
-            step.permit(format!(
-                "it has `{attribute}` and no `fingerprint`, so it is never cached"
-            ))?;
+            let reason =
+                format!("it has `{attribute}` and no `fingerprint`, so it is never cached");
+            step.permit(reason)?;
             script.run().await?
         }
         _ => step.memoize(ingredients(&script).await?, script.run()).await?,
@@ -100,18 +102,13 @@ async fn ingredients(script: &Script<'_>) -> Result<Ingredients> {
         }
     }
     if let Some(command) = &job.fingerprint {
-        ingredients
-            .add_digest("the fingerprint", fingerprint(step, job, workplace, command).await?);
+        ingredients.add_digest("the fingerprint", fingerprint(script, command).await?);
     }
     Ok(ingredients)
 }
 
-async fn fingerprint(
-    step: &Step,
-    job: &Job,
-    workplace: &Workplace,
-    command: &str,
-) -> Result<Digest> {
+async fn fingerprint(script: &Script<'_>, command: &str) -> Result<Digest> {
+    let Script { step, job, workplace, .. } = *script;
     let light = Workplace {
         declared: Resources::default(),
         expected_memory: 0,

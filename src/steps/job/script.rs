@@ -1,9 +1,10 @@
 //! Runs a job's script in its container, again if it may, and brings its artifacts home.
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::artifacts;
 use super::inputs::Inputs;
@@ -44,21 +45,20 @@ impl Script<'_> {
         let lines =
             LineBuffer::masking(workplace.spec.secrets.iter().map(|secret| &*secret.value))?;
         let mut retries = 0;
+        // Starts a new log, even if the script prints nothing.
         step.reporter.record(b"")?;
         loop {
             let problem = match workplace.enter(step, |visit| self.attempt(visit, &lines)).await? {
                 Attempt::Succeeded(stored) => return Ok(stored),
                 Attempt::OutOfMemory { compile_jobs: Some(many @ 2..) } => {
-                    let throttle =
-                        Throttle { memory: workplace.spec.memory, compile_jobs: many / 2 };
-                    let news = format!(
-                        "it ran out of memory with MAX_JOBS={many}; trying again with {}",
-                        many / 2
-                    );
-                    step.reporter.warn(Problem::failed(news));
+                    let (memory, fewer) = (workplace.spec.memory, many / 2);
+                    step.reporter.warn(Problem::failed(format!(
+                        "it ran out of memory with MAX_JOBS={many}; trying again with {fewer}"
+                    )));
                     // Without a limit of its own, it was the neighbours that left too little.
-                    step.remember(|history| history.throttle = throttle.memory.and(Some(throttle)));
-                    workplace.most_cores = Some(throttle.compile_jobs);
+                    let throttle = memory.map(|_| Throttle { memory, compile_jobs: fewer });
+                    step.remember(|history| history.throttle = throttle);
+                    workplace.most_cores = Some(fewer);
                     continue;
                 }
                 Attempt::OutOfMemory { .. } => self.out_of_memory(),
@@ -68,9 +68,8 @@ impl Script<'_> {
                 return Err(problem.into());
             }
             retries += 1;
-            step.reporter
-                .line(format!("vbake: {problem}; retry {retries} of {}", job.retries))
-                .await?;
+            let news = format!("vbake: {problem}; retry {retries} of {}", job.retries);
+            step.reporter.line(news).await?;
         }
     }
 
@@ -99,7 +98,7 @@ impl Script<'_> {
         step.reporter.activity("running");
         let peak = AtomicU64::new(0);
         let code = tokio::select! {
-            code = run_logged(step, container, command(job, &job.run), lines) => code?,
+            code = run_logged(step, container, command(job, &job.run), lines, "") => code?,
             never = sample_memory(container, &peak) => match never {},
             () = tokio::time::sleep(job.timeout.unwrap_or(Duration::MAX)) => {
                 let limit = units::duration(job.timeout.unwrap_or_default());
@@ -128,12 +127,9 @@ impl Script<'_> {
     }
 
     fn out_of_memory(&self) -> Problem {
-        let problem = match self.job.memory {
-            Some(limit) => Problem::failed(format!(
-                "it ran out of memory at its limit of {}",
-                units::size(limit)
-            ))
-            .hint("raise `memory`"),
+        let problem = match self.job.memory.map(units::size) {
+            Some(limit) => Problem::failed(format!("it ran out of memory at its limit of {limit}"))
+                .hint("raise `memory`"),
             None => Problem::failed("it ran out of memory, as the host had none left")
                 .hint("declare `memory`, so that fewer steps run beside it"),
         };
@@ -145,32 +141,31 @@ impl Script<'_> {
         let Some(needed) = self.job.disk else { return Ok(()) };
         let caches = self.job.caches.iter().map(|cache| cache.path.as_str());
         for folder in [container.workdir()].into_iter().chain(caches) {
-            let report = capture(container, Command::new(["df", "-Pk", folder])).await?;
-            let report = String::from_utf8(report.success("measure the free disk")?)?;
-            let column = report.lines().nth(1).and_then(|line| line.split_whitespace().nth(3));
-            let free = column
-                .and_then(|kibibytes| kibibytes.parse::<u64>().ok())
-                .context("cannot read what `df` says")?;
-            if free.saturating_mul(1024) < needed {
-                let (needed, free) = (units::size(needed), units::size(free * 1024));
-                let problem = Problem::failed(format!(
-                    "it needs {needed} of disk, and `{folder}` has {free} free"
-                ));
-                return Err(self
-                    .step
-                    .blame("disk", problem.hint("make room on the engine's disk, or lower `disk`"))
-                    .into());
+            let free = free_disk(container, folder).await?;
+            if free < needed {
+                let (needed, free) = (units::size(needed), units::size(free));
+                let message = format!("it needs {needed} of disk, and `{folder}` has {free} free");
+                let hint = "make room on the engine's disk, or lower `disk`";
+                bail!(self.step.blame("disk", Problem::failed(message).hint(hint)));
             }
         }
         Ok(())
     }
 }
 
+async fn free_disk(container: &dyn Container, folder: &str) -> Result<u64> {
+    let report = capture(container, Command::new(["df", "-Pk", folder])).await?;
+    let report = String::from_utf8(report.success("measure the free disk")?)?;
+    let column = report.lines().nth(1).and_then(|line| line.split_whitespace().nth(3));
+    let kibibytes = column.and_then(|digits| digits.parse::<u64>().ok());
+    Ok(kibibytes.context("cannot read what `df` says")?.saturating_mul(1024))
+}
+
 pub(super) fn command(job: &Job, script: &str) -> Command {
     Command::new(job.shell.iter().map(String::as_str).chain([script]))
 }
 
-async fn sample_memory(container: &dyn Container, peak: &AtomicU64) -> std::convert::Infallible {
+async fn sample_memory(container: &dyn Container, peak: &AtomicU64) -> Infallible {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         peak.fetch_max(container.memory_in_use().await.unwrap_or_default(), Ordering::Relaxed);

@@ -8,8 +8,8 @@ use futures::future::BoxFuture;
 use super::script::Script;
 use crate::engine::host::{Command, Process};
 
-/// Prefers bash, which has history and completion, and leaves the job's script at hand.
-const INTERACTIVE: &str = r#"if command -v bash >/dev/null; then exec bash; fi; exec /bin/sh"#;
+/// Prefers bash, which has history and completion.
+const INTERACTIVE: &str = "if command -v bash >/dev/null; then exec bash; fi; exec /bin/sh";
 
 /// The user's end of the shell.
 #[derive(Clone)]

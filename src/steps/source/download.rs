@@ -13,7 +13,7 @@ use url::Url;
 
 use super::archive::MAX_SIZE;
 use super::wrong_digest;
-use crate::context::{FileNode, Node, Tree};
+use crate::context::{FileNode, Node};
 use crate::digest::{Digest, Hashing};
 use crate::error::{Fault, Problem};
 use crate::registry::{Backoff, http_client, is_passing};
@@ -208,12 +208,10 @@ impl Download {
         // A weak tag, like a date, allows the bytes to differ.
         let etag = response.headers().get(ETAG).and_then(|etag| etag.to_str().ok());
         let etag = etag.filter(|etag| expected.is_none() && !etag.starts_with("W/"));
-        self.keep(url, draft, file, etag.map(|etag| Tagged { etag: etag.to_owned(), sha256 }))
-            .await?;
-        self.step
-            .reporter
-            .line(format!("downloaded {} from {}", units::size(size), shown(url)))
-            .await?;
+        let tagged = etag.map(|etag| Tagged { etag: etag.to_owned(), sha256 });
+        self.keep(url, draft, file, tagged).await?;
+        let news = format!("downloaded {} from {}", units::size(size), shown(url));
+        self.step.reporter.line(news).await?;
         Ok(Ok(file))
     }
 
@@ -225,33 +223,29 @@ impl Download {
         file: FileNode,
         tagged: Option<Tagged>,
     ) -> Result<()> {
-        let (step, address) = (self.step.clone(), Digest::of(url.as_str()));
-        blocking(move || {
-            let mut files = Tree::default();
-            files.insert("download".into(), Node::File(file))?;
-            let stored = Stored { step: step.name().to_owned(), files, ..Stored::default() };
-            step.store().adopt_hashed(draft, &file)?;
-            step.store().save_result(key(file.sha256), &stored)?;
-            tagged.map_or(Ok(()), |tagged| step.store().save_note(TAGS, address, &tagged))
-        })
-        .await
+        let mut stored = Stored { step: self.step.name().to_owned(), ..Stored::default() };
+        stored.files.insert("download".into(), Node::File(file))?;
+        let address = Digest::of(url.as_str());
+        let keeping = self.step.with_store(move |store| {
+            store.adopt_hashed(draft, &file)?;
+            store.save_result(key(file.sha256), &stored)?;
+            tagged.map_or(Ok(()), |tagged| store.save_note(TAGS, address, &tagged))
+        });
+        keeping.await
     }
 
     async fn stored(&self, sha256: Digest) -> Result<Option<FileNode>> {
         if self.step.node().rebuild {
             return Ok(None);
         }
-        let store = self.step.store().clone();
-        let stored = blocking(move || store.result(key(sha256))).await?.found();
+        let stored = self.step.with_store(move |store| store.result(key(sha256))).await?.found();
         Ok(stored.and_then(|stored| stored.files.files().next().map(|(_, file)| *file)))
     }
 
     async fn last_answer(&self, url: &Url) -> Result<Option<(String, FileNode)>> {
-        let (store, address) = (self.step.store().clone(), Digest::of(url.as_str()));
-        let Some(Tagged { etag, sha256 }) = blocking(move || store.note(TAGS, address)).await?
-        else {
-            return Ok(None);
-        };
+        let address = Digest::of(url.as_str());
+        let tagged = self.step.with_store(move |store| store.note(TAGS, address)).await?;
+        let Some(Tagged { etag, sha256 }) = tagged else { return Ok(None) };
         Ok(self.stored(sha256).await?.map(|file| (etag, file)))
     }
 }

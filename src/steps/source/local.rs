@@ -1,5 +1,6 @@
 //! What a source takes from this machine: its `path`, and its `patches`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -12,6 +13,8 @@ use crate::steps::blocking;
 use crate::steps::project_files::{hash_listing, not_inputs};
 use crate::steps::step::Step;
 use crate::store::Store;
+
+const RELATIVE: &str = "paths are relative to the working directory";
 
 pub struct Folder {
     root: PathBuf,
@@ -33,12 +36,11 @@ impl Folder {
     }
 
     pub async fn copy_to_store(self, step: &Step) -> Result<Tree> {
-        let store = step.store().clone();
-        blocking(move || {
+        step.with_store(move |store| {
             let files: Vec<_> = self.files.files().collect();
             files
                 .par_iter()
-                .try_for_each(|(path, file)| keep(&store, &self.root.join(path), file))?;
+                .try_for_each(|(path, file)| keep(store, &self.root.join(path), file))?;
             Ok(self.files)
         })
         .await
@@ -90,8 +92,6 @@ fn expand(step: &Step, glob: &str) -> Result<Vec<String>> {
     Ok(names)
 }
 
-const RELATIVE: &str = "paths are relative to the working directory";
-
 fn read(step: &Step, attribute: &str, name: &Path) -> Result<FileNode> {
     let path = step.path(name);
     check_read(step, attribute, &path)?;
@@ -99,7 +99,7 @@ fn read(step: &Step, attribute: &str, name: &Path) -> Result<FileNode> {
         let problem = Problem::invalid(format!("there is no file `{}`", name.display()));
         step.blame(attribute, problem.hint(RELATIVE))
     })?;
-    let executable = std::os::unix::fs::MetadataExt::mode(&metadata) & 0o100 != 0;
+    let executable = metadata.mode() & 0o100 != 0;
     let (sha256, size) = Digest::of_file(&path)?;
     let file = FileNode { sha256, size, executable };
     keep(step.store(), &path, &file)?;

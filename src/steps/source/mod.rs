@@ -36,7 +36,7 @@ pub async fn run(step: &Step, source: &Source) -> Result<Product> {
     let patches = local::patches(step, &source.patches).await?;
     let (origin, shape) = identify(step, source).await?;
 
-    // Neither addresses nor paths are in the key: the same bytes give the same result.
+    // Neither `url` nor `path` is in the key: the same bytes give the same result.
     let mut ingredients = Ingredients::new(METHOD);
     match &origin {
         Origin::Pinned(_, sha256) | Origin::File(FileNode { sha256, .. }) => {
@@ -106,8 +106,8 @@ async fn lay_out(step: &Step, file: FileNode, shape: Shape) -> Result<Tree> {
         return Ok(files?);
     }
     step.reporter.activity("unpacking");
-    let store = step.store().clone();
-    let files = blocking(move || archive::unpack(&store, &file)).await.map_err(|error| {
+    let unpacked = step.with_store(move |store| archive::unpack(store, &file)).await;
+    let files = unpacked.map_err(|error| {
         let mut problem = Problem::flatten(&error.context("cannot unpack the archive"));
         problem.hint.get_or_insert("to take the file as it is, set `extract = false`".into());
         step.blame("extract", problem)

@@ -1,13 +1,12 @@
 //! From a step's start to its outcome, whatever its kind.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::memo::Withheld;
-use super::{Output, Product, Step, Verdict};
+use super::{Output, Product, Record, Step, Verdict};
 use crate::event::{Failure, Outcome, Status, log_tail};
 use crate::plan::Intent;
 use crate::schedule::{Ending, Ticket};
-use crate::steps::blocking;
 
 const LINES_SHOWN: usize = 20;
 
@@ -22,7 +21,7 @@ impl Step {
         let verdict = match self.judge(work).await.map_err(|error| error.downcast::<Withheld>()) {
             Ok(verdict) => verdict,
             Err(Ok(Withheld(why))) => {
-                self.record().remark = Some(why);
+                self.remark(why);
                 Verdict::Withheld
             }
             Err(Err(error)) => {
@@ -71,11 +70,9 @@ impl Step {
         if history == *self.history() || self.run.is_forecast() {
             return Ok(());
         }
-        let step = self.clone();
-        blocking(move || {
-            step.store().save_history(step.run.environment.working_dir(), step.name(), &history)
-        })
-        .await
+        let (project, name) =
+            (self.run.environment.working_dir().to_owned(), self.name().to_owned());
+        self.with_store(move |store| store.save_history(&project, &name, &history)).await
     }
 
     pub(in crate::steps) fn take_deferred(&self) -> Vec<Output> {
@@ -93,53 +90,60 @@ impl Step {
     }
 
     pub(in crate::steps) fn outcome(&self, ending: Ending) -> Outcome {
-        let (plan, record) = (&self.run.plan, &mut *self.record());
-        let written_log = self.reporter.close_log().or(record.log.take());
-        record.log.clone_from(&written_log);
-        let failure = (ending == Ending::Failed).then(|| Failure {
-            error: record.error.take().unwrap_or_else(|| anyhow::anyhow!("vbake itself crashed")),
-            stage: record.stage.unwrap_or("build"),
-            last_lines: written_log
-                .iter()
-                .flat_map(|log| log_tail(log, LINES_SHOWN))
-                .flatten()
-                .collect(),
-        });
-        let verdict = self.run.verdicts[self.id].get();
-        let remark = record.remark.clone();
-        let (status, reason) = match (ending, verdict, &failure, &record.reason) {
-            (_, _, Some(failure), _) => (Status::Failed, format!("{:#}", failure.error)),
-            (Ending::BlockedBy(id), ..) => {
-                (Status::Blocked, format!("{} failed", plan.nodes()[id].name))
-            }
-            (_, None, ..) => (Status::Cancelled, "the run was stopped".into()),
-            (_, Some(Verdict::Off), ..) => (Status::Skipped, "its `when` is false".into()),
-            (_, Some(Verdict::Withheld), ..) => (Status::Skipped, remark.unwrap_or_default()),
-            (.., Some(reason)) => (Status::Built, reason.clone()),
-            (.., None) => (Status::Cached, remark.unwrap_or("nothing has changed".into())),
+        let record = &mut *self.record();
+        record.log = self.reporter.close_log().or(record.log.take());
+        let failure = (ending == Ending::Failed).then(|| record.take_failure());
+        let (status, reason) = match &failure {
+            Some(failure) => (Status::Failed, format!("{:#}", failure.error)),
+            None => self.status(ending, record),
         };
         let ended = self.run.began.elapsed();
         let has_worked = record.has_announced || matches!(status, Status::Built | Status::Failed);
-        let earlier_log = || self.store().log_path(self.run.environment.working_dir(), self.name());
+        let earlier_log = || {
+            let log = self.store().log_path(self.run.environment.working_dir(), self.name());
+            (status == Status::Cached && log.exists()).then_some(log)
+        };
+        let files = self.product(self.name()).map(|product| &product.files);
         Outcome {
             name: self.name().to_owned(),
             kind: self.definition().kind().keyword(),
-            variant: plan.variant(self.id),
+            variant: self.run.plan.variant(self.id),
             dependencies: self.node().dependencies.iter().map(|edge| edge.step).collect(),
             status,
             reason,
             began: record.began.filter(|_| has_worked).unwrap_or(ended),
             ended,
             host: record.host.clone(),
-            log: written_log.or_else(|| {
-                (status == Status::Cached).then(earlier_log).filter(|log| log.exists())
-            }),
+            log: record.log.clone().or_else(earlier_log),
             artifacts: record.artifacts.clone(),
-            size: self
-                .product(self.name())
-                .filter(|it| !it.files.is_empty())
-                .map(|it| it.files.size()),
+            size: files.filter(|files| !files.is_empty()).map(|files| files.size()),
             failure,
+        }
+    }
+
+    /// What became of a step that did not fail, and why.
+    fn status(&self, ending: Ending, record: &Record) -> (Status, String) {
+        if let Ending::BlockedBy(id) = ending {
+            return (Status::Blocked, format!("{} failed", self.run.plan.nodes()[id].name));
+        }
+        let remark = record.remark.clone();
+        match (self.run.verdicts[self.id].get(), &record.reason) {
+            (None, _) => (Status::Cancelled, "the run was stopped".into()),
+            (Some(Verdict::Off), _) => (Status::Skipped, "its `when` is false".into()),
+            (Some(Verdict::Withheld), _) => (Status::Skipped, remark.unwrap_or_default()),
+            (_, Some(reason)) => (Status::Built, reason.clone()),
+            (_, None) => (Status::Cached, remark.unwrap_or("nothing has changed".into())),
+        }
+    }
+}
+
+impl Record {
+    fn take_failure(&mut self) -> Failure {
+        let last_lines = self.log.as_ref().and_then(|log| log_tail(log, LINES_SHOWN).ok());
+        Failure {
+            error: self.error.take().unwrap_or_else(|| anyhow!("vbake itself crashed")),
+            stage: self.stage.unwrap_or("build"),
+            last_lines: last_lines.unwrap_or_default(),
         }
     }
 }

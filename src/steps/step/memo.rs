@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Step;
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::plan::Intent;
-use crate::steps::blocking;
 use crate::store::{Existing, Ingredients, Lock, Lookup, Stored};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
@@ -43,11 +44,26 @@ impl Step {
 
         let _alone = self.lock(key).await?;
         if let Lookup::Found(stored) = self.look_up(key).await? {
-            self.record().remark = Some("another run or step had just built it".into());
+            self.remark("another run or step had just built it");
             return Ok(stored);
         }
         self.permit(reason)?;
         self.keep(key, work.await?).await
+    }
+
+    /// The note under `key`, or else the outcome of `work`. Of several steps, one does the work.
+    pub async fn noted<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        topic: &'static str,
+        key: Digest,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let _alone = self.lock(key).await?;
+        if let Some(note) = self.with_store(move |store| store.note(topic, key)).await? {
+            return Ok(note);
+        }
+        let note = work.await?;
+        self.with_store(move |store| store.save_note(topic, key, &note).map(|()| note)).await
     }
 
     /// The result under `key`, from the store or a shared cache, unless `--rebuild` names the step.
@@ -57,8 +73,9 @@ impl Step {
 
     /// Stores a result, in place of any other under `key`, and shares it.
     pub async fn keep(&self, key: Digest, stored: Stored) -> Result<Stored> {
-        let (store, stored) = (self.store().clone(), Stored { step: self.name().into(), ..stored });
-        let stored = blocking(move || store.save_result(key, &stored).map(|()| stored)).await?;
+        let stored = Stored { step: self.name().into(), ..stored };
+        let stored =
+            self.with_store(move |store| store.save_result(key, &stored).map(|()| stored)).await?;
         self.run.shared.offer(key, &stored, Existing::Replace);
         Ok(stored)
     }
@@ -71,8 +88,7 @@ impl Step {
         let Some(before) = self.history().ingredients.clone() else {
             return Ok("it has not been built here before".into());
         };
-        let store = self.store().clone();
-        let change = blocking(move || store.explain(&before, &ingredients)).await?;
+        let change = self.with_store(move |store| store.explain(&before, &ingredients)).await?;
         Ok(change.unwrap_or_else(|| "its result is no longer in the store".into()))
     }
 
@@ -119,10 +135,12 @@ impl Step {
             && !self.node().rebuild
             && let Some((stored, cache)) = self.run.shared.fetch(key).await
         {
-            self.record().remark = Some(format!("it was in the result cache {cache}"));
+            self.remark(format!("it was in the result cache {cache}"));
             lookup = Lookup::Found(stored);
         }
-        if let (Lookup::Found(stored), false) = (&lookup, self.run.is_forecast()) {
+        if let Lookup::Found(stored) = &lookup
+            && !self.run.is_forecast()
+        {
             self.run.shared.offer(key, stored, Existing::Keep);
         }
         Ok(lookup)
@@ -132,7 +150,6 @@ impl Step {
         if self.node().rebuild {
             return Ok(Lookup::Absent);
         }
-        let store = self.store().clone();
-        blocking(move || store.result(key)).await
+        self.with_store(move |store| store.result(key)).await
     }
 }

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::runner::{Execution, Run};
+use super::target::{Parent, Postponed};
 use super::workplace::Workplace;
 use super::{blocking, publish};
 use crate::bakefile::{Definition, Expansion};
@@ -34,11 +35,11 @@ pub struct Product {
     /// A target's image, if a job runs in it.
     pub image: Option<Image>,
     /// Set if that image is only recorded, and has yet to be built.
-    pub postponed: Option<Arc<super::target::Postponed>>,
+    pub postponed: Option<Arc<Postponed>>,
     /// Where a job ran, or would have, for a wheel's test to run there too.
     pub workplace: Option<Arc<Workplace>>,
     /// A target's build, if another target builds on it.
-    pub parent: Option<super::target::Parent>,
+    pub parent: Option<Parent>,
 }
 
 /// What became of a step that did not fail.
@@ -118,6 +119,15 @@ impl Step {
         &self.run.store
     }
 
+    /// Does `work` off the runtime, as the store's calls block.
+    pub async fn with_store<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store().clone();
+        blocking(move || work(&store)).await
+    }
+
     /// A path of the definition, made absolute.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.run.environment.working_dir().join(path).components().collect()
@@ -152,7 +162,9 @@ impl Step {
         let mut files = Tree::default();
         for name in expansion.steps() {
             let folder = if matches!(expansion, Expansion::Variants(_)) { name } else { "" };
-            self.product(name).map(|product| files.graft(folder, &product.files)).transpose()?;
+            if let Some(product) = self.product(name) {
+                files.graft(folder, &product.files)?;
+            }
         }
         Ok(files)
     }
@@ -160,8 +172,7 @@ impl Step {
     /// Waits for room, and tells the user that the work has started. Gives nothing if no host
     /// that is left could ever hold `demand`.
     pub async fn reserve(&self, demand: Demand) -> Result<Option<Grant>> {
-        let ticket =
-            self.ticket.get().ok_or_else(|| anyhow::anyhow!("the step has not started"))?;
+        let ticket = self.ticket.get().context("the step has not started")?;
         if !demand.hosts.is_empty() {
             self.run.fleet.open(&self.run).await?;
         }
@@ -179,7 +190,9 @@ impl Step {
 
     /// Says that the step will not reserve soon, so that the others need not wait to see.
     pub fn stand_aside(&self) {
-        self.ticket.get().inspect(|ticket| ticket.stand_aside());
+        if let Some(ticket) = self.ticket.get() {
+            ticket.stand_aside();
+        }
     }
 
     /// Says how the step came to be cached.

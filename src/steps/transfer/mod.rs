@@ -12,12 +12,14 @@ use super::step::Step;
 use crate::engine::host::{Command, Container, Output};
 use crate::event::LineBuffer;
 
-/// Runs `command` with its output in the step's log, and gives its exit code.
+/// Runs `command` with its output in the step's log, each line after `prefix`, and gives its exit
+/// code.
 pub async fn run_logged(
     step: &Step,
     container: &dyn Container,
     command: Command,
     lines: &LineBuffer,
+    prefix: &str,
 ) -> Result<i64> {
     let mut process = container.spawn(command).await?;
     let (mut stdout, mut stderr) = (lines.clone(), lines.clone());
@@ -26,8 +28,16 @@ pub async fn run_logged(
             Output::Stdout(bytes) => stdout.push(&bytes),
             Output::Stderr(bytes) => stderr.push(&bytes),
         };
-        step.reporter.lines(&whole).await?;
+        step.reporter.lines(&prefixed(whole, prefix)).await?;
     }
-    step.reporter.lines(&[stdout.finish(), stderr.finish()].concat()).await?;
+    step.reporter.lines(&prefixed([stdout.finish(), stderr.finish()].concat(), prefix)).await?;
     process.exit.await
+}
+
+fn prefixed(lines: Vec<u8>, prefix: &str) -> Vec<u8> {
+    if prefix.is_empty() {
+        return lines;
+    }
+    let lines = lines.split_inclusive(|&byte| byte == b'\n');
+    lines.flat_map(|line| [prefix.as_bytes(), line]).collect::<Vec<_>>().concat()
 }

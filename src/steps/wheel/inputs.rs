@@ -1,18 +1,18 @@
 //! What a wheel is made of: its project or base, its variants, and other steps' files.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::bakefile::{Base, Body, Job, Layout, Select, Wheel};
+use super::variants::{VariantJob, variant_jobs};
+use crate::bakefile::{Base, Layout, Select, Wheel};
 use crate::context::{Node, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::steps::artifact_checks::Facts;
 use crate::steps::blocking;
-use crate::steps::step::{Product, Step};
+use crate::steps::step::Step;
 use crate::store::Ingredients;
 use crate::wheel::{self, Contents, Entry, Foundation, Plugin, ProjectFolder, Recipe, Variant};
 
@@ -29,14 +29,6 @@ pub enum Start {
         name: String,
         sha256: Digest,
     },
-}
-
-/// A job that one of the wheel's `plugins` folders takes.
-pub struct VariantJob<'a> {
-    pub name: &'a str,
-    pub folder: &'a str,
-    pub job: &'a Job,
-    pub product: &'a Product,
 }
 
 impl Inputs {
@@ -92,38 +84,12 @@ impl Inputs {
             trees.push((label, files.tree()?));
         }
         ingredients.add("the libraries left unresolved", &self.recipe.external_libraries);
-        let store = step.store().clone();
-        let save = move |(label, tree): (String, Tree)| Ok((label, store.save_tree(&tree)?));
-        let saved: Vec<_> = blocking(move || trees.into_iter().map(save).collect()).await?;
-        saved.into_iter().for_each(|(label, digest)| ingredients.add_digest(label, digest));
+        for (label, tree) in trees {
+            ingredients
+                .add_digest(label, step.with_store(move |store| store.save_tree(&tree)).await?);
+        }
         Ok(())
     }
-}
-
-/// The jobs of every `plugins` folder, each once, without those whose `when` is false.
-pub fn variant_jobs<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<VariantJob<'a>>, Problem> {
-    let bakefile = step.run.plan.bakefile();
-    let mut all = Vec::new();
-    for (folder, names) in &wheel.plugins {
-        let mut seen = BTreeSet::new();
-        let steps = names
-            .iter()
-            .flat_map(|name| bakefile.expand(name).steps())
-            .filter(|name| seen.insert(*name));
-        let before = all.len();
-        all.extend(steps.filter_map(|name| variant_job(step, name, folder)));
-        if all.len() == before {
-            let problem = Problem::invalid(format!("no variant is left for `{folder}`"))
-                .hint("every job that it names is empty or has a false `when`");
-            return Err(step.blame("plugins", problem));
-        }
-    }
-    Ok(all)
-}
-
-pub fn variant_job<'a>(step: &'a Step, name: &'a str, folder: &'a str) -> Option<VariantJob<'a>> {
-    let Body::Job(job) = &step.run.plan.bakefile().steps.get(name)?.body else { return None };
-    Some(VariantJob { name, folder, job, product: step.product(name)? })
 }
 
 /// The files of `tree`, which the step `name` made. A wheel has no links, so each becomes a copy.
@@ -139,8 +105,8 @@ fn contents(step: &Step, tree: &Tree, name: &str) -> Result<Contents, Problem> {
             })?,
         };
         for (path, file) in found {
-            contents
-                .add(path, Entry::on_disk(step.store().blob_path(file.sha256), file, &origin))?;
+            let blob = step.store().blob_path(file.sha256);
+            contents.add(path, Entry::on_disk(blob, file, &origin))?;
         }
     }
     Ok(contents)
@@ -171,7 +137,7 @@ async fn find_base(step: &Step, base: &Base) -> Result<Start> {
             let path = step.path(shown);
             if !path.is_file() {
                 let problem = Problem::invalid(format!("there is no wheel `{}`", shown.display()));
-                return Err(step.blame("base", problem).into());
+                bail!(step.blame("base", problem));
             }
             blocking(move || {
                 Ok(Start::Base { sha256: Digest::of_file(&path)?.0, name: file_name(&path), path })
@@ -182,13 +148,10 @@ async fn find_base(step: &Step, base: &Base) -> Result<Start> {
             let files = step.files_of(name)?;
             let wheels: Vec<_> = files.files().filter(|(path, _)| path.ends_with(".whl")).collect();
             let [(path, file)] = wheels[..] else {
-                let problem = Problem::failed(format!(
-                    "{name} made {} `.whl` files, and a base is one",
-                    wheels.len()
-                ));
-                return Err(step
-                    .blame("base", problem.hint("see its `artifacts` and its `when`"))
-                    .into());
+                let message =
+                    format!("{name} made {} `.whl` files, and a base is one", wheels.len());
+                let hint = "see its `artifacts` and its `when`";
+                bail!(step.blame("base", Problem::failed(message).hint(hint)));
             };
             let (name, sha256) = (file_name(Path::new(path)), file.sha256);
             Ok(Start::Base { path: step.store().blob_path(sha256), name, sha256 })

@@ -3,6 +3,7 @@
 mod inputs;
 mod pack;
 mod test;
+mod variants;
 
 use anyhow::Result;
 

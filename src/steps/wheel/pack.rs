@@ -38,6 +38,7 @@ struct Earlier {
 pub async fn pack(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
     let _slot = step.reserve(Demand::default()).await?;
     step.reporter.activity("assembling");
+    // Starts a new log, so that a failure does not show the last run's.
     step.reporter.record(b"")?;
     let (owner, wheel) = (step.clone(), wheel.clone());
     let packed = blocking(move || assemble(&owner, &wheel, inputs)).await;
@@ -60,8 +61,8 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
     let assembly = Assembly::new(foundation, inputs.recipe)?;
     assembly.warnings.iter().for_each(|warning| step.reporter.warn(warning.clone()));
 
-    let (project, level) =
-        (&assembly.name.release.project, wheel.compression.unwrap_or(DEFAULT_LEVEL));
+    let project = &assembly.name.release.project;
+    let level = wheel.compression.unwrap_or(DEFAULT_LEVEL);
     // Another vbake may compress differently, and its bytes would not be those of a clean build.
     let key = Digest::of_json(&(project, step.name(), level, env!("CARGO_PKG_VERSION")));
     let mut packing = Packing::new(level);

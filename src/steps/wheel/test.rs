@@ -3,19 +3,18 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures::TryStreamExt;
+use anyhow::{Result, bail};
 use futures::future::try_join_all;
+use tokio::time::timeout;
 
-use super::inputs::{VariantJob, variant_job, variant_jobs};
 use super::pack::Packed;
+use super::variants::{VariantJob, variant_job, variant_jobs};
 use crate::bakefile::{Base, Job, Wheel};
-use crate::engine::host::{Command, Container, Output};
+use crate::engine::host::{Command, Container};
 use crate::error::Problem;
 use crate::event::LineBuffer;
-use crate::schedule::Resources;
 use crate::steps::step::Step;
-use crate::steps::transfer::{Parcel, upload};
+use crate::steps::transfer::{Parcel, run_logged, upload};
 use crate::steps::workplace::{Site, Visit, Workplace};
 use crate::store::Ingredients;
 use crate::units;
@@ -70,10 +69,7 @@ pub fn beds<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<Bed<'a>>, Proble
     }
     let mut seen = BTreeSet::new();
     let bed = |VariantJob { name, job, product, .. }: VariantJob<'a>| {
-        // What the compiler had to reserve says nothing of what a test takes.
-        let workplace =
-            Workplace { declared: Resources::default(), ..product.workplace.as_ref()?.for_test() };
-        Some(Bed { name, job, workplace })
+        Some(Bed { name, job, workplace: product.workplace.as_ref()?.for_test() })
     };
     Ok(jobs.into_iter().filter(|variant| seen.insert(variant.name)).filter_map(bed).collect())
 }
@@ -105,21 +101,21 @@ impl Bed<'_> {
         step.reporter.activity(format!("testing under {name}"));
         upload(step.store(), container, vec![Parcel::stored(packed.files.clone())]).await?;
         if self.run(step, container, Command::script(INSTALL, [&packed.name, UNPACK])).await? != 0 {
-            return Err(fail(format!("the wheel does not install under {name}")).into());
+            bail!(fail(format!("the wheel does not install under {name}")));
         }
         let mut command =
             Command::script(WITH_WHEEL, self.job.shell.iter().map(String::as_str).chain([script]));
         command.env = self.variables(packed);
         let limit = self.job.timeout.unwrap_or(Duration::MAX);
-        let code = tokio::time::timeout(limit, self.run(step, container, command)).await.map_err(
-            |_| {
-                fail(format!("its test timed out under {name} after {}", units::duration(limit)))
-                    .hint("raise that job's `timeout`")
-            },
-        )??;
+        let Ok(ended) = timeout(limit, self.run(step, container, command)).await else {
+            let message =
+                format!("its test timed out under {name} after {}", units::duration(limit));
+            bail!(fail(message).hint("raise that job's `timeout`"));
+        };
+        let code = ended?;
         if code != 0 {
-            let problem = fail(format!("its test failed under {name} with exit code {code}"));
-            return Err(problem.hint("no wheel was written").into());
+            let message = format!("its test failed under {name} with exit code {code}");
+            bail!(fail(message).hint("no wheel was written"));
         }
         step.reporter.line(format!("[{name}] passed")).await
     }
@@ -142,20 +138,6 @@ impl Bed<'_> {
     /// The beds share one log, so each line says whose it is.
     async fn run(&self, step: &Step, container: &dyn Container, command: Command) -> Result<i64> {
         let prefix = format!("[{}] ", self.name);
-        let labelled = |lines: Vec<u8>| -> Vec<u8> {
-            lines
-                .split_inclusive(|&byte| byte == b'\n')
-                .flat_map(|line| [prefix.as_bytes(), line].concat())
-                .collect()
-        };
-        let mut process = container.spawn(command).await?;
-        let mut lines = LineBuffer::default();
-        while let Some(Output::Stdout(bytes) | Output::Stderr(bytes)) =
-            process.output.try_next().await?
-        {
-            step.reporter.lines(&labelled(lines.push(&bytes))).await?;
-        }
-        step.reporter.lines(&labelled(lines.finish())).await?;
-        process.exit.await
+        run_logged(step, container, command, &LineBuffer::default(), &prefix).await
     }
 }
