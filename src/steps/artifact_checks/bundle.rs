@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use globset::GlobSet;
 
 use super::image::{Library, Search};
@@ -91,20 +91,18 @@ impl<'a> Checks<'a> {
         bundle.meet(&needy).await?.add_to(edits, &host.links);
 
         while let Some((needy, library)) = bundle.pending.pop_front() {
-            anyhow::ensure!(
+            ensure!(
                 bundle.seen.len() <= MOST_LIBRARIES,
                 "it needs over {MOST_LIBRARIES} libraries"
             );
             let mut edits = Edits::default();
             bundle.meet(&needy).await?.add_to(&mut edits, &library.links);
-            let (file, binary) =
-                self.rewrite(&needy.path, self.copy_library(&library).await?, false, edits).await?;
+            let original = self.copy_library(&library).await?;
+            let (file, binary) = self.rewrite(&needy.path, original, false, edits).await?;
             if natives.get(&needy.path).is_some_and(|other| other.file != file) {
                 let message =
                     format!("two different libraries would be bundled as `{}`", needy.path);
-                return Err(self
-                    .blame(Problem::failed(message).hint("give each file its own `bundle` folder"))
-                    .into());
+                bail!(self.refusal(message, "give each file its own `bundle` folder"));
             }
             natives.insert(needy.path, Native { entry, file, binary, is_bundled: true });
         }
@@ -129,7 +127,7 @@ impl Bundle<'_, '_> {
                     let found = candidates.remove(needed).unwrap_or_default();
                     let library = self.checks.first_for(self.machine, found).await?;
                     let library = library.ok_or_else(|| self.missing(needy, needed))?;
-                    if folder_of(&library.place.real_path).ends_with("/torch/lib") {
+                    if folder_of(&library.file.real_path).ends_with("/torch/lib") {
                         continue;
                     }
                     self.enqueue(needy, name, library);
@@ -147,15 +145,14 @@ impl Bundle<'_, '_> {
     }
 
     fn enqueue(&mut self, parent: &Needy, name: &str, library: Library) {
-        let path = if self.folder.is_empty() {
-            name.to_owned()
-        } else {
-            format!("{}/{name}", self.folder)
+        let path = match self.folder {
+            "" => name.to_owned(),
+            folder => format!("{folder}/{name}"),
         };
-        let search = parent.search.for_file(&library.links, Some(&library.place.path));
+        let search = parent.search.for_file(&library.links, Some(&library.file.path));
         self.seen.insert(name.to_owned());
-        self.pending
-            .push_back((Needy { path, needed: library.links.needed.clone(), search }, library));
+        let needy = Needy { path, needed: library.links.needed.clone(), search };
+        self.pending.push_back((needy, library));
     }
 
     fn missing(&self, needy: &Needy, name: &str) -> Problem {
@@ -164,7 +161,7 @@ impl Bundle<'_, '_> {
             needy.path, self.machine
         );
         let hint = "add its folder to LD_LIBRARY_PATH in `env`, or its name to `bundle-exclude`";
-        self.checks.blame(Problem::failed(message).hint(hint))
+        self.checks.refusal(message, hint)
     }
 }
 
@@ -195,11 +192,6 @@ fn source_of(copied: &Copied, path: &str) -> String {
 pub(super) fn origin_relative(from: &str, to: &str) -> String {
     let [from, to] = [from, to].map(|folder| folder.split_terminator('/').collect::<Vec<_>>());
     let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
-    let up = std::iter::repeat_n("..", from.len() - shared);
-    ["$ORIGIN"]
-        .into_iter()
-        .chain(up)
-        .chain(to[shared..].iter().copied())
-        .collect::<Vec<_>>()
-        .join("/")
+    let up = vec![".."; from.len() - shared];
+    [&["$ORIGIN"][..], &up, &to[shared..]].concat().join("/")
 }

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -47,10 +48,14 @@ pub struct Search {
     first: Vec<String>,
     runpath: Vec<String>,
     /// Folders whose libraries the process has already.
-    pub ambient: Vec<String>,
+    ambient: Vec<String>,
 }
 
 impl Search {
+    pub fn in_process_with(ambient: Vec<String>) -> Self {
+        Self { ambient, ..Self::default() }
+    }
+
     /// The search of a file with `links` that this search led to. `path` is its place in the
     /// container, without which `$ORIGIN` means nothing there.
     pub fn for_file(&self, links: &Links, path: Option<&str>) -> Self {
@@ -58,21 +63,17 @@ impl Search {
             Some(rest) => Some(format!("{}{rest}", folder_of(path?))),
             None => Some(entry.clone()),
         });
-        let ambient = self.ambient.clone();
-        match links.is_rpath {
-            true => Self {
-                first: own.chain(self.first.clone()).collect(),
-                runpath: Vec::new(),
-                ambient,
-            },
-            false => Self { first: self.first.clone(), runpath: own.collect(), ambient },
-        }
+        let (first, runpath) = match links.is_rpath {
+            true => (own.chain(self.first.clone()).collect(), Vec::new()),
+            false => (self.first.clone(), own.collect()),
+        };
+        Self { first, runpath, ambient: self.ambient.clone() }
     }
 }
 
 /// A file in the container.
 #[derive(Clone)]
-pub struct Place {
+pub struct ImageFile {
     pub path: String,
     pub real_path: String,
     /// Its size and times, which show whether the script has replaced the image's own.
@@ -80,7 +81,7 @@ pub struct Place {
 }
 
 pub struct Library {
-    pub place: Place,
+    pub file: ImageFile,
     pub links: Links,
     /// One name a line.
     pub exports: String,
@@ -102,25 +103,22 @@ impl Checks<'_> {
         &self,
         names: &[&str],
         search: &Search,
-    ) -> Result<HashMap<String, Vec<Place>>> {
-        let mut found = HashMap::<_, Vec<Place>>::new();
+    ) -> Result<HashMap<String, Vec<ImageFile>>> {
+        let mut found = HashMap::<_, Vec<ImageFile>>::new();
         if names.is_empty() {
             return Ok(found);
         }
-        let folders =
-            [search.first.join(":"), [&search.runpath[..], &search.ambient].concat().join(":")];
-        let command = Command::script(
-            LOCATE,
-            folders.iter().map(String::as_str).chain(names.iter().copied()),
-        );
+        let before = search.first.join(":");
+        let after = [&search.runpath[..], &search.ambient].concat().join(":");
+        let folders = [before.as_str(), after.as_str()];
+        let command = Command::script(LOCATE, folders.into_iter().chain(names.iter().copied()));
         let printed = capture(self.container, command).await?.success("look for libraries")?;
         let printed = String::from_utf8_lossy(&printed);
-        for &[name, path, real_path, status] in
-            printed.split('\0').collect::<Vec<_>>().as_chunks().0
-        {
-            let places = found.entry(name.to_owned()).or_default();
-            if places.iter().all(|place| place.real_path != real_path) {
-                places.push(Place {
+        let fields: Vec<_> = printed.split('\0').collect();
+        for &[name, path, real_path, status] in fields.as_chunks().0 {
+            let files = found.entry(name.to_owned()).or_default();
+            if files.iter().all(|file| file.real_path != real_path) {
+                files.push(ImageFile {
                     path: path.into(),
                     real_path: real_path.into(),
                     status: status.into(),
@@ -130,38 +128,38 @@ impl Checks<'_> {
         Ok(found)
     }
 
-    /// The first of `places` that is a library for `machine`.
+    /// The first of `files` that is a library for `machine`.
     pub(super) async fn first_for(
         &self,
         machine: &str,
-        places: Vec<Place>,
+        files: Vec<ImageFile>,
     ) -> Result<Option<Library>> {
-        for place in places {
-            let Note { machine: own, links, exports, versions } = self.describe(&place).await?;
+        for file in files {
+            let Note { machine: own, links, exports, versions } = self.describe(&file).await?;
             if own == machine {
-                return Ok(Some(Library { place, links, exports, versions }));
+                return Ok(Some(Library { file, links, exports, versions }));
             }
         }
         Ok(None)
     }
 
     pub(super) async fn copy_library(&self, library: &Library) -> Result<FileNode> {
-        let wanted = Wanted { from: library.place.real_path.clone(), to: "library".into() };
+        let wanted = Wanted { from: library.file.real_path.clone(), to: "library".into() };
         let tree = download(self.step.store(), self.container, vec![wanted]).await?;
-        let file = tree.files().next().map(|(_, file)| *file);
-        file.with_context(|| format!("`{}` is no longer a file", library.place.path))
+        let copy = tree.files().next().map(|(_, copy)| *copy);
+        copy.with_context(|| format!("`{}` is no longer a file", library.file.path))
     }
 
     pub(super) fn is_in_workdir(&self, path: &str) -> bool {
-        std::path::Path::new(path).starts_with(self.container.workdir())
+        Path::new(path).starts_with(self.container.workdir())
     }
 
-    async fn describe(&self, place: &Place) -> Result<Note> {
-        let reading = self.read_library(&place.real_path);
-        if place.status.is_empty() || self.is_in_workdir(&place.real_path) {
+    async fn describe(&self, file: &ImageFile) -> Result<Note> {
+        let reading = self.read_library(&file.real_path);
+        if file.status.is_empty() || self.is_in_workdir(&file.real_path) {
             return reading.await;
         }
-        let key = Digest::of_json(&(self.image, &place.real_path, &place.status));
+        let key = Digest::of_json(&(self.image, &file.real_path, &file.status));
         self.step.noted(TOPIC, key, reading).await
     }
 

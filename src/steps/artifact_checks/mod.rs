@@ -6,6 +6,7 @@ mod edits;
 mod image;
 mod probe;
 mod symbols;
+mod unresolved;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -107,9 +108,8 @@ impl<'a> Checks<'a> {
             if !native.is_bundled {
                 files.remove(path);
             }
-            files
-                .insert(path.clone(), Node::File(native.file))
-                .map_err(|problem| self.blame(problem))?;
+            let inserted = files.insert(path.clone(), Node::File(native.file));
+            inserted.map_err(|problem| self.blame(problem))?;
         }
         self.check_contents(&natives)?;
         let facts = self.check_against_image(&natives).await?;
@@ -129,13 +129,15 @@ impl<'a> Checks<'a> {
         self.step.blame("artifacts", problem)
     }
 
+    fn refusal(&self, message: String, hint: impl Into<String>) -> Problem {
+        self.blame(Problem::failed(message).hint(hint))
+    }
+
     fn patterns<'p>(&self, patterns: impl IntoIterator<Item = &'p String>) -> Result<GlobSet> {
         let mut set = GlobSet::builder();
         for pattern in patterns {
-            set.add(
-                Glob::new(pattern)
-                    .map_err(|cause| self.blame(Problem::invalid(cause.to_string())))?,
-            );
+            let glob = Glob::new(pattern).map_err(|cause| Problem::invalid(cause.to_string()));
+            set.add(glob.map_err(|problem| self.blame(problem))?);
         }
         Ok(set.build()?)
     }
@@ -167,9 +169,7 @@ impl<'a> Checks<'a> {
         {
             let message =
                 format!("`{path}` is an empty library: it offers, calls and runs nothing");
-            return Err(self.blame(
-                Problem::failed(message).hint("see which objects the script links into it"),
-            ));
+            return Err(self.refusal(message, "see which objects the script links into it"));
         }
         let binaries: Vec<_> =
             built().map(|(path, native)| (path.as_str(), &native.binary)).collect();
@@ -181,18 +181,10 @@ impl<'a> Checks<'a> {
     }
 
     async fn check_against_image(&self, natives: &Natives<'a>) -> Result<Facts> {
-        let mut facts = Facts::default();
-        for native in natives.values().filter(|native| !native.entry.unresolved.is_empty()) {
-            let excused = self.patterns(&native.entry.unresolved)?;
-            let needed = native.host().into_iter().flat_map(|host| &host.links.needed);
-            facts
-                .unresolved_libraries
-                .extend(needed.filter(|name| excused.is_match(name)).cloned());
-        }
-        let uses_python = natives
-            .values()
-            .filter_map(Native::host)
-            .any(|host| host.is_library && host.uses_python);
+        let unresolved_libraries = self.excused_libraries(natives)?;
+        let mut facts = Facts { unresolved_libraries, ..Facts::default() };
+        let mut hosts = natives.values().filter_map(Native::host);
+        let uses_python = hosts.any(|host| host.is_library && host.uses_python);
         if !uses_python && !self.is_for_torch() {
             return Ok(facts);
         }
@@ -204,6 +196,16 @@ impl<'a> Checks<'a> {
             (facts.torch, facts.cxx11_abi) = (Some(torch.version), torch.cxx11_abi);
         }
         Ok(facts)
+    }
+
+    fn excused_libraries(&self, natives: &Natives) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for native in natives.values().filter(|native| !native.entry.unresolved.is_empty()) {
+            let excused = self.patterns(&native.entry.unresolved)?;
+            let needed = native.host().into_iter().flat_map(|host| &host.links.needed);
+            names.extend(needed.filter(|name| excused.is_match(name)).cloned());
+        }
+        Ok(names)
     }
 }
 

@@ -47,11 +47,7 @@ impl Checks<'_> {
     pub(super) async fn find_python(&self) -> Result<Option<Python>> {
         let captured = self.ask("find", &[]).await?;
         let is_absent = matches!(captured.code, 126 | 127);
-        if is_absent {
-            Ok(None)
-        } else {
-            self.answer(captured, "run the image's `python3`").map(Some)
-        }
+        (!is_absent).then(|| self.answer(captured, "run the image's `python3`")).transpose()
     }
 
     pub(super) fn require_torch(&self, python: Option<Python>) -> Result<Python, Problem> {

@@ -1,0 +1,50 @@
+//! Tells the user which symbols are unresolved, and whether a mix of C++ ABIs is the cause.
+
+use std::collections::BTreeMap;
+
+use super::probe::{Torch, abi_name};
+use crate::elf::demangle;
+use crate::error::Problem;
+
+const SYMBOLS_SHOWN: usize = 12;
+
+/// The symbols that nothing has been seen to define, and the file that needs each.
+pub type Missing<'n> = BTreeMap<String, &'n str>;
+
+/// Lists what one of the files lacks, if any lacks anything.
+pub fn explain(missing: &Missing, torch: &Torch) -> Option<Problem> {
+    let (_, &path) = missing.first_key_value()?;
+    let own = missing.iter().filter(|(_, needy)| **needy == path);
+    let mut shown: Vec<_> = own.map(|(symbol, _)| demangle(symbol)).collect();
+    let abi =
+        shown.iter().find_map(|symbol| abi_of(symbol)).filter(|&abi| torch.cxx11_abi == Some(!abi));
+    let count = shown.len();
+    if count > SYMBOLS_SHOWN {
+        shown.truncate(SYMBOLS_SHOWN);
+        shown.push(format!("and {} more", count - SYMBOLS_SHOWN));
+    }
+    let (version, plural) = (&torch.version, if count == 1 { "" } else { "s" });
+    let problem = Problem::failed(format!(
+        "`{path}` has {count} unresolved symbol{plural} under torch {version}:\n{}",
+        shown.join("\n")
+    ));
+    Some(match abi.map(|abi| [abi, !abi].map(abi_name)) {
+        Some([own, torchs]) => problem
+            .hint(format!("C++ ABI mismatch: it was compiled with {own}, and torch with {torchs}")),
+        None => problem.hint(
+            "compile it against this image's torch and link every library that it calls, \
+             or list what is missing on purpose in `unresolved`",
+        ),
+    })
+}
+
+/// Whether a demangled symbol shows the C++11 ABI or the old one, if it shows either.
+fn abi_of(symbol: &str) -> Option<bool> {
+    if symbol.contains("__cxx11") || symbol.contains("[abi:cxx11]") {
+        return Some(true);
+    }
+    let names_old_string = symbol
+        .split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)))
+        .any(|name| matches!(name, "std::string" | "std::basic_string"));
+    names_old_string.then_some(false)
+}
