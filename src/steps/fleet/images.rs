@@ -17,8 +17,11 @@ use crate::steps::runner::Run;
 
 #[derive(Default)]
 pub(super) struct Images {
+    /// By host, name and platform.
     found: Once<(String, String, Option<String>), Option<Image>>,
+    /// By name and platform.
     pulled: Once<(String, Option<String>), Image>,
+    /// By the host's position and the content.
     placed: Once<(usize, Digest), Image>,
     /// The keys of `placed`, from the moment that placing begins.
     promised: Mutex<HashSet<(usize, Digest)>>,
@@ -159,10 +162,8 @@ impl Fleet {
         platform: Option<&str>,
     ) -> Result<Option<Image>, Problem> {
         let finding = within(self.deadline, host.name(), host.find_image(reference, platform));
-        self.images
-            .found
-            .get((host.name().into(), reference.into(), platform.map(Into::into)), finding)
-            .await
+        let key = (host.name().into(), reference.into(), platform.map(Into::into));
+        self.images.found.get(key, finding).await
     }
 
     fn promised(&self) -> MutexGuard<'_, HashSet<(usize, Digest)>> {

@@ -74,7 +74,7 @@ impl Fleet {
             let mut capacities = Vec::new();
             for (host, answer) in answers.into_iter().enumerate() {
                 if let Err(error) = &answer {
-                    self.lost[host].store(true, Ordering::Relaxed);
+                    self.mark_lost(host);
                     if none_answers {
                         return Err(Problem::flatten(error).into());
                     }
@@ -115,7 +115,7 @@ impl Fleet {
         tokio::select! {
             outcome = work => outcome,
             silent = silence(&*self.hosts[host], self.deadline) => {
-                self.lost[host].store(true, Ordering::Relaxed);
+                self.mark_lost(host);
                 Err(silent)
             }
         }
@@ -127,7 +127,7 @@ impl Fleet {
         let is_lost = self.lost[host].load(Ordering::Relaxed)
             || within(self.deadline, name, ping).await.is_err();
         if is_lost {
-            self.lost[host].store(true, Ordering::Relaxed);
+            self.mark_lost(host);
             run.slots.lose(host);
         }
         is_lost
@@ -154,5 +154,9 @@ impl Fleet {
             })
         };
         join_all(self.live().map(settled)).await;
+    }
+
+    fn mark_lost(&self, host: usize) {
+        self.lost[host].store(true, Ordering::Relaxed);
     }
 }

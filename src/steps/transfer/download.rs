@@ -4,10 +4,11 @@
 //! blobs, and their names entries of a [`Tree`].
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Read;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -41,6 +42,7 @@ struct Request {
     targets: HashMap<String, Vec<String>>,
 }
 
+/// What has been fetched, and what must still be.
 #[derive(Default)]
 struct Haul {
     tree: Tree,
@@ -79,14 +81,13 @@ pub async fn download(
     }
     let message =
         format!("links lead over {MOST_LINKS_DEEP} folders deep, as to `{}`", requests[0].path);
-    Err(Problem::failed(message)
-        .hint("they probably form a loop; name the files instead of their folder")
-        .into())
+    let hint = "they probably form a loop; name the files instead of their folder";
+    bail!(Problem::failed(message).hint(hint))
 }
 
 /// Finds the engine's own problem inside the I/O error that carried it through the archive reader.
 fn own_cause(error: anyhow::Error) -> anyhow::Error {
-    let carried = error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref());
+    let carried = error.downcast_ref::<io::Error>().and_then(|error| error.get_ref());
     carried.and_then(|cause| cause.downcast_ref::<Problem>()).cloned().map_or(error, Into::into)
 }
 
@@ -95,9 +96,19 @@ impl Request {
         Self { path: wanted.from, targets: HashMap::from([(String::new(), vec![wanted.to])]) }
     }
 
+    fn is_single(&self) -> bool {
+        self.targets.contains_key("")
+    }
+
+    fn children(&self) -> impl Iterator<Item = Wanted> {
+        self.targets.iter().flat_map(move |(name, places)| {
+            places.iter().map(move |to| Wanted { from: join(&self.path, name), to: to.clone() })
+        })
+    }
+
     /// The result paths for the entry at `inside`, which is relative to the request's path.
     fn places(&self, inside: &str) -> Vec<String> {
-        let (child, rest) = match self.targets.contains_key("") {
+        let (child, rest) = match self.is_single() {
             true => ("", inside),
             false => inside.split_once('/').unwrap_or((inside, "")),
         };
@@ -136,13 +147,11 @@ async fn resolve(container: &dyn Container, mut links: Vec<Wanted>) -> Result<Ve
         for link in batch {
             let target = targets.next().unwrap_or_default();
             if target.is_empty() {
-                return Err(Problem::failed(format!("`{}` is a link to nothing", link.from)).into());
+                bail!(Problem::failed(format!("`{}` is a link to nothing", link.from)));
             }
-            if std::path::Path::new(&link.from).starts_with(target) {
+            if Path::new(&link.from).starts_with(target) {
                 let message = format!("`{}` is a link to a folder that holds it", link.from);
-                return Err(Problem::failed(message)
-                    .hint("name the files instead of their folder")
-                    .into());
+                bail!(Problem::failed(message).hint("name the files instead of their folder"));
             }
             link.from = target.to_owned();
         }
@@ -156,24 +165,18 @@ impl Haul {
         let mut kept = HashMap::new();
         for entry in archive.entries()? {
             let mut entry = entry?;
-            let (inside, kind) = (inside(&entry.path_bytes())?, entry.header().entry_type());
-            let places = match (inside.is_empty(), kind) {
+            let (inside, kind) = (below_top(&entry.path_bytes())?, entry.header().entry_type());
+            if inside.is_empty() && kind == EntryType::Symlink && !request.is_single() {
                 // The folder that was to be fetched whole is itself a link.
-                (true, EntryType::Symlink) if !request.targets.contains_key("") => {
-                    self.strays.extend(request.targets.iter().flat_map(|(name, places)| {
-                        places
-                            .iter()
-                            .map(|to| Wanted { from: join(&request.path, name), to: to.clone() })
-                    }));
-                    continue;
-                }
-                _ => request.places(&inside),
-            };
+                self.strays.extend(request.children());
+                continue;
+            }
+            let places = request.places(&inside);
             if places.is_empty() {
                 continue;
             }
             self.entries += places.len();
-            anyhow::ensure!(self.entries <= MOST_ENTRIES, "there are over {MOST_ENTRIES} files");
+            ensure!(self.entries <= MOST_ENTRIES, "there are over {MOST_ENTRIES} files");
 
             let from = join(&request.path, &inside);
             let again = places.iter().map(|to| Wanted { from: from.clone(), to: to.clone() });
@@ -182,11 +185,10 @@ impl Haul {
                 EntryType::Regular | EntryType::GNUSparse => {
                     let (is_executable, size) = (entry.header().mode()? & 0o111 != 0, entry.size());
                     let file = store.put(&mut entry, is_executable)?;
-                    if file.size != size {
-                        return Err(
-                            Problem::unreachable("the engine stopped sending part way").into()
-                        );
-                    }
+                    ensure!(
+                        file.size == size,
+                        Problem::unreachable("the engine stopped sending part way")
+                    );
                     kept.insert(inside, file);
                     Node::File(file)
                 }
@@ -195,15 +197,14 @@ impl Haul {
                     continue;
                 }
                 EntryType::Link => {
-                    match kept.get(&self::inside(&entry.link_name_bytes().unwrap_or_default())?) {
-                        Some(&file) => Node::File(file),
-                        None => {
-                            self.strays.extend(again);
-                            continue;
-                        }
-                    }
+                    let original = below_top(&entry.link_name_bytes().unwrap_or_default())?;
+                    let Some(&file) = kept.get(&original) else {
+                        self.strays.extend(again);
+                        continue;
+                    };
+                    Node::File(file)
                 }
-                _ => anyhow::bail!("`{from}` is neither a file nor a folder"),
+                _ => bail!("`{from}` is neither a file nor a folder"),
             };
             for place in
                 places.into_iter().filter(|place| !place.is_empty() || node != Node::Folder)
@@ -212,13 +213,13 @@ impl Haul {
             }
         }
         // An archive cut between two entries reads as whole; only the stream's end tells.
-        std::io::copy(&mut archive.into_inner(), &mut std::io::sink())?;
+        io::copy(&mut archive.into_inner(), &mut io::sink())?;
         Ok(())
     }
 }
 
 /// An entry's name without its first part, which stands for the path that was asked for.
-fn inside(name: &[u8]) -> Result<String> {
+fn below_top(name: &[u8]) -> Result<String> {
     let name = str::from_utf8(name)
         .with_context(|| format!("the name `{}` is not UTF-8", name.escape_ascii()))?;
     Ok(name.trim_end_matches('/').split_once('/').unwrap_or_default().1.to_owned())

@@ -91,11 +91,8 @@ fn pack(store: &Store, parcels: &[Parcel], owner: (u32, u32), out: impl Write) -
             let above = path.match_indices('/').map(|(end, _)| &path[..end]);
             for folder in above.chain((*node == Node::Folder).then_some(path)) {
                 if folders.insert(folder) {
-                    archive.append_data(
-                        &mut header(EntryType::Directory, 0o755, 0),
-                        folder,
-                        io::empty(),
-                    )?;
+                    let mut header = header(EntryType::Directory, 0o755, 0);
+                    archive.append_data(&mut header, folder, io::empty())?;
                 }
             }
             match node {
@@ -104,12 +101,8 @@ fn pack(store: &Store, parcels: &[Parcel], owner: (u32, u32), out: impl Write) -
                     archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?
                 }
                 Node::File(file) => {
-                    let content = open(store, parcel, path, file)?;
-                    archive.append_data(
-                        &mut header(EntryType::Regular, file.mode(), file.size),
-                        path,
-                        content,
-                    )?;
+                    let mut header = header(EntryType::Regular, file.mode(), file.size);
+                    archive.append_data(&mut header, path, open(store, parcel, path, file)?)?;
                 }
             }
         }
