@@ -1,18 +1,17 @@
 //! Joins a project or base wheel, its plugins and other files into one wheel with a true tag.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs::File;
 
 use anyhow::Result;
-use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
 use super::archive::{self, Index, Packing};
-use super::contents::{Contents, Entry, split_extensions};
-use super::manifest::{self, Manifest};
+use super::contents::{Contents, Entry};
+use super::manifest::{self, Manifest, Variant};
 use super::name::{Release, WheelName};
 use super::plugins::{self, Plugin};
-use super::tag::{self, Evidence, Native, Tag};
-use super::{loader, record};
+use super::tag::Tag;
+use super::{loader, record, tagging};
 use crate::elf::has_native_name;
 use crate::error::{Place, Problem};
 use crate::units;
@@ -68,12 +67,7 @@ impl Assembly {
         manifest.external_libraries.extend(recipe.external_libraries.iter().cloned());
         add_loader(&mut contents, &mut manifest, &release, &recipe)?;
 
-        let natives = natives(&contents, &manifest, &recipe, base_tag.as_ref())?;
-        let evidence = Evidence { natives: &natives, external: &manifest.external_libraries };
-        let oldest_python =
-            record::headers(&metadata, "Requires-Python").find_map(tag::oldest_python);
-        let tag =
-            settle_tag(&evidence, &recipe, || evidence.derive(base_tag.as_ref(), oldest_python))?;
+        let tag = tagging::choose(&contents, &manifest, &recipe, base_tag.as_ref(), &metadata)?;
 
         let name = WheelName { release, build, tag };
         let manifest_text = serde_json::to_string_pretty(&manifest)? + "\n";
@@ -82,13 +76,11 @@ impl Assembly {
             ("WHEEL", wheel_file(&name)),
             (manifest::FILE_NAME, manifest_text),
         ];
+        let dist_info = name.release.dist_info();
         for (file, text) in generated {
-            contents.add(
-                format!("{}/{file}", name.release.dist_info()),
-                Entry::generated(text, GENERATED),
-            )?;
+            contents.add(format!("{dist_info}/{file}"), Entry::generated(text, GENERATED))?;
         }
-        check_dist_info(&contents, &name.release.dist_info())?;
+        check_dist_info(&contents, &dist_info)?;
         Ok(Self { name, manifest, warnings, contents })
     }
 
@@ -108,13 +100,13 @@ impl Assembly {
 
     /// A line for each variant with what it takes in the wheel, the largest first.
     pub fn sizes(&self, index: &Index) -> Vec<String> {
-        let mut sizes: Vec<_> = (self.manifest.variants.iter())
-            .map(|variant| {
-                (variant.files.iter().map(|f| index.packed_size(f.sha256)).sum::<u64>(), variant)
-            })
-            .collect();
+        let packed_size = |variant: &Variant| -> u64 {
+            variant.files.iter().map(|file| index.packed_size(file.sha256)).sum()
+        };
+        let mut sizes: Vec<_> =
+            self.manifest.variants.iter().map(|variant| (packed_size(variant), variant)).collect();
         sizes.sort_by_key(|&(size, _)| std::cmp::Reverse(size));
-        let line = |(size, variant): (u64, &manifest::Variant)| match variant.gfx.join(", ") {
+        let line = |(size, variant): (u64, &Variant)| match variant.gfx.join(", ") {
             gfx if gfx.is_empty() || gfx == variant.name => {
                 format!("{}: {}", variant.name, units::size(size))
             }
@@ -125,7 +117,7 @@ impl Assembly {
 }
 
 /// A native file that a project keeps in a plugin folder is left over from some other build.
-fn drop_strays(contents: &mut Contents, placed: &[manifest::Variant]) -> Vec<Problem> {
+fn drop_strays(contents: &mut Contents, placed: &[Variant]) -> Vec<Problem> {
     let built: BTreeSet<_> =
         placed.iter().flat_map(|v| &v.files).map(|file| file.path.as_str()).collect();
     let folders: BTreeSet<_> =
@@ -168,79 +160,16 @@ fn add_loader(
     Ok(())
 }
 
-fn natives(
-    contents: &Contents,
-    manifest: &Manifest,
-    recipe: &Recipe,
-    base: Option<&Tag>,
-) -> Result<Vec<Native>> {
-    let roles = manifest.roles();
-    let pythons: HashMap<&str, _> =
-        recipe.plugins.iter().map(|p| (p.variant.name.as_str(), &p.python)).collect();
-    let added: HashMap<&str, _> = (manifest.variants.iter())
-        .filter_map(|variant| Some((variant, *pythons.get(variant.name.as_str())?)))
-        .flat_map(|(variant, python)| {
-            variant.files.iter().map(move |file| (file.path.as_str(), python))
-        })
-        .collect();
-    let base_abi = base.and_then(|tag| tag.abis.first()).filter(|abi| *abi != "none");
-    let native = |(path, entry): (&str, &Entry)| {
-        let Some(host) = entry.inspect(path, false)? else { return Ok(None) };
-        let is_from_base =
-            base.is_some() && !added.contains_key(path) && recipe.files.get(path).is_none();
-        let (role, recorded) = match roles.get(path) {
-            Some((role, file)) => (role.clone(), file.python.as_ref()),
-            None => (split_extensions(path).0.to_owned(), base_abi.filter(|_| is_from_base)),
-        };
-        let built_with = added.get(path).map_or(recorded, |python| python.as_ref()).cloned();
-        Ok(Some(Native { path: path.to_owned(), host, role, built_with, is_from_base }))
-    };
-    // Errors are gathered in order, so that the same one is reported every time.
-    let found: Vec<Result<_>> =
-        contents.iter().collect::<Vec<_>>().into_par_iter().map(native).collect();
-    found.into_iter().filter_map(Result::transpose).collect()
-}
-
-fn settle_tag(
-    evidence: &Evidence,
-    recipe: &Recipe,
-    derive: impl Fn() -> Result<Tag, Problem>,
-) -> Result<Tag, Problem> {
-    let place = recipe.tag.as_ref().and_then(|(_, place)| place.clone());
-    let tag = match &recipe.tag {
-        None => derive()?,
-        Some((whole, _)) if whole.contains('-') => {
-            whole.parse().map_err(|p: Problem| p.at(place.clone()))?
-        }
-        Some((platform, _)) => {
-            let Tag { platforms, .. } =
-                format!("py3-none-{platform}").parse().map_err(|p: Problem| p.at(place.clone()))?;
-            Tag { platforms, ..derive()? }
-        }
-    };
-    let Some(fault) = evidence.judge(&tag).faults.into_iter().next() else { return Ok(tag) };
-    let problem = Problem::failed(format!("the tag `{tag}` would be false: {fault}")).at(place);
-    Err(match derive() {
-        Ok(derived) if derived != tag => {
-            problem.hint(format!("without `tag`, the wheel is `{derived}`"))
-        }
-        _ => problem,
-    })
-}
-
 fn check_dist_info(contents: &Contents, dist_info: &str) -> Result<(), Problem> {
     let is_intruder = |(path, _): &(&str, &Entry)| match path.split_once('/') {
         Some((top, rest)) if top == dist_info => record::UNLISTED.contains(&rest),
         Some((top, _)) => top.ends_with(".dist-info"),
         None => false,
     };
-    contents.iter().find(is_intruder).map_or(Ok(()), |(path, entry)| {
-        Err(Problem::failed(format!(
-            "`{path}` from {} would pass for the wheel's own metadata",
-            entry.origin
-        ))
+    let Some((path, entry)) = contents.iter().find(is_intruder) else { return Ok(()) };
+    let message = format!("`{path}` from {} would pass for the wheel's own metadata", entry.origin);
+    Err(Problem::failed(message)
         .hint("to add to a wheel that a job built, name that job in `base`"))
-    })
 }
 
 fn wheel_file(name: &WheelName) -> String {

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
 
 use super::archive::{Archive, Member};
@@ -52,18 +52,18 @@ fn unpack(
     }
     let manifest = match archive.member(&info_path(manifest::FILE_NAME)) {
         Some(member) => Manifest::parse(&archive.text(&member.path)?)?,
-        None => Manifest::new(),
+        None => Manifest::default(),
     };
 
     let origin: Arc<str> = "the base wheel".into();
-    let extract = |(number, member): (usize, &Member)| {
+    let entry = |(number, member): (usize, &Member)| {
         let path = scratch.join(number.to_string());
         let file = extract(archive, member, &path)
             .with_context(|| format!("cannot unpack `{}`", member.path))?;
         Ok(Entry::on_disk(path, file, &origin))
     };
     let entries: Vec<Entry> =
-        archive.members.par_iter().enumerate().map(extract).collect::<Result<_>>()?;
+        archive.members.par_iter().enumerate().map(entry).collect::<Result<_>>()?;
 
     let mut contents = Contents::default();
     let old_stem = old_info.trim_end_matches(".dist-info");
@@ -84,7 +84,7 @@ fn unpack(
         !path.ends_with('/') && contents.get(&renamed(path, old_stem, &release)).is_none()
     };
     if let Some(path) = rows.keys().filter(|path| !path.starts_with(old_info)).find(is_missing) {
-        anyhow::bail!("its RECORD lists `{path}`, which it does not hold");
+        bail!("its RECORD lists `{path}`, which it does not hold");
     }
     Ok(Foundation { release, build: name.build, tag: Some(name.tag), metadata, contents, manifest })
 }

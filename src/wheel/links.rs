@@ -2,7 +2,10 @@
 
 use crate::context::{FileNode, Node, Tree};
 
+/// For one path, as on Linux.
 const MOST_HOPS: usize = 40;
+/// For all that one link leads to, which ends a loop through several folders.
+const MOST_HOPS_IN_ALL: usize = 4000;
 
 /// The files that stand for the link at `path`, or else what it is a link to.
 pub fn follow_link(tree: &Tree, path: &str) -> Result<Vec<(String, FileNode)>, &'static str> {
@@ -41,7 +44,7 @@ pub fn follow_link(tree: &Tree, path: &str) -> Result<Vec<(String, FileNode)>, &
 fn resolve(tree: &Tree, path: &str, hops: &mut usize) -> Result<String, &'static str> {
     let mut done = Vec::new();
     let mut rest: Vec<&str> = path.rsplit('/').collect();
-    let limit = *hops + MOST_HOPS;
+    let limit = MOST_HOPS_IN_ALL.min(*hops + MOST_HOPS);
     while let Some(part) = rest.pop() {
         match part {
             "" | "." => continue,
@@ -50,7 +53,7 @@ fn resolve(tree: &Tree, path: &str, hops: &mut usize) -> Result<String, &'static
         }
         if let Some(Node::Link(target)) = tree.get(&done.join("/")) {
             *hops += 1;
-            if *hops > limit.min(MOST_HOPS * 100) {
+            if *hops > limit {
                 return Err("a loop of links");
             }
             done.truncate(if target.starts_with('/') { 0 } else { done.len() - 1 });

@@ -58,8 +58,8 @@ pub enum Kind {
     Other,
 }
 
-impl Manifest {
-    pub fn new() -> Self {
+impl Default for Manifest {
+    fn default() -> Self {
         Self {
             version: VERSION,
             loader: None,
@@ -67,7 +67,9 @@ impl Manifest {
             variants: Vec::new(),
         }
     }
+}
 
+impl Manifest {
     pub fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {

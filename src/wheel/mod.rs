@@ -13,6 +13,7 @@ mod plugins;
 mod project;
 mod record;
 mod tag;
+mod tagging;
 
 pub use archive::{DEFAULT_LEVEL, Index, Packing};
 pub use assemble::{Assembly, Foundation, Recipe};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::contents::{Contents, Entry, join, split, split_extensions};
 use super::manifest::{File, Kind, Variant};
@@ -26,14 +26,11 @@ pub fn place(plugins: &[Plugin], by_suffix: bool, contents: &mut Contents) -> Re
         let mut variant = plugin.variant.clone();
         if plugin.files.is_empty() {
             let name = &variant.name;
-            return Err(Problem::failed(format!("the variant `{name}` has no files"))
-                .hint("list what it builds in the job's `artifacts`")
-                .into());
+            let problem = Problem::failed(format!("the variant `{name}` has no files"));
+            bail!(problem.hint("list what it builds in the job's `artifacts`"));
         }
         let suffix = by_suffix.then(|| suffix(&variant, plugins));
-        for (mut file, entry) in
-            describe(plugin)?.into_iter().zip(plugin.files.iter().map(|(_, entry)| entry))
-        {
+        for (mut file, (_, entry)) in describe(plugin)?.into_iter().zip(plugin.files.iter()) {
             // The dynamic linker seeks a dependency by its name, so that cannot change.
             let is_shared = suffix.is_some() && file.kind == Kind::Dependency;
             let (stem, extensions) = split_extensions(&file.name);
@@ -43,9 +40,8 @@ pub fn place(plugins: &[Plugin], by_suffix: bool, contents: &mut Contents) -> Re
                 Some(suffix) => format!("{stem}_{suffix}{extensions}"),
             };
             file.path = join(&variant.folder, &relative);
-            if !(is_shared
-                && contents.get(&file.path).is_some_and(|other| other.file == entry.file))
-            {
+            let is_there = contents.get(&file.path).is_some_and(|other| other.file == entry.file);
+            if !(is_shared && is_there) {
                 contents.add(file.path.clone(), entry.clone())?;
             }
             variant.files.push(file);

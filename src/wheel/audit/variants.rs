@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::members::Examined;
-use super::{VariantReport, add_gfx_sizes};
+use super::report::{VariantReport, add_gfx_sizes};
 use crate::elf::{GfxTarget, gfx_shortfall};
 use crate::wheel::manifest::{self, Manifest};
 

@@ -1,12 +1,11 @@
-//! METADATA and `entry_points.txt`, from a project's table.
+//! METADATA, from a project's table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use pep508_rs::pep440_rs::VersionSpecifiers;
 use pep508_rs::{ExtraName, Requirement, VersionOrUrl};
-use regex::Regex;
 use toml::Spanned;
 
 use super::ProjectFolder;
@@ -34,10 +33,7 @@ pub fn render(
     licences.iter().for_each(|path| out.push("License-File", path));
     out.each("Classifier", &project.classifiers)?;
     for (label, url) in &project.urls {
-        out.push(
-            "Project-URL",
-            &format!("{}, {}", out.line(label, label.get_ref())?, out.line(url, url.get_ref())?),
-        );
+        out.push("Project-URL", &format!("{}, {}", out.value(label)?, out.value(url)?));
     }
     out.each("Import-Name", &project.import_names)?;
     out.each("Import-Namespace", &project.import_namespaces)?;
@@ -67,26 +63,26 @@ impl Headers<'_> {
         Ok(text.trim())
     }
 
+    fn value<'t>(&self, text: &'t Text) -> Result<&'t str, Problem> {
+        self.line(text, text.get_ref())
+    }
+
     fn each<'t>(&mut self, name: &str, values: impl IntoIterator<Item = &'t Text>) -> Result<()> {
         for value in values {
-            self.push(name, self.line(value, value.get_ref())?);
+            self.push(name, self.value(value)?);
         }
         Ok(())
     }
 
     fn file<T>(&self, named_by: &Spanned<T>, path: &str) -> Result<String> {
         if !self.folder.path.join(path).is_file() {
-            return Err(self
-                .pyproject
-                .invalid(named_by, format!("the project has no file `{path}`"))
-                .into());
+            bail!(self.pyproject.invalid(named_by, format!("the project has no file `{path}`")));
         }
         Ok(utf8(self.folder.read(path)?, path)?)
     }
 
     fn keywords(&mut self) -> Result<()> {
-        let words =
-            self.pyproject.project.keywords.iter().map(|word| self.line(word, word.get_ref()));
+        let words = self.pyproject.project.keywords.iter().map(|word| self.value(word));
         let words = words.collect::<Result<Vec<_>, _>>()?;
         if !words.is_empty() {
             self.push("Keywords", &words.join(","));
@@ -107,10 +103,7 @@ impl Headers<'_> {
                 (None, Some(email)) => addresses.push(email.to_owned()),
                 (Some(name), None) => names.push(name.to_owned()),
                 (None, None) => {
-                    return Err(self
-                        .pyproject
-                        .invalid(person, "a person needs a `name` or an `email`")
-                        .into());
+                    bail!(self.pyproject.invalid(person, "a person needs a `name` or an `email`"));
                 }
             }
         }
@@ -126,12 +119,9 @@ impl Headers<'_> {
         let Some(licence) = &self.pyproject.project.license else { return Ok(()) };
         let text = match licence.get_ref() {
             Licence::Expression(expression) if !is_spdx(expression) => {
-                let problem = self
-                    .pyproject
-                    .invalid(licence, format!("`{expression}` is not an SPDX expression"));
-                return Err(problem
-                    .hint("write one such as `Apache-2.0` or `MIT OR BSD-3-Clause`")
-                    .into());
+                let message = format!("`{expression}` is not an SPDX expression");
+                let hint = "write one such as `Apache-2.0` or `MIT OR BSD-3-Clause`";
+                bail!(self.pyproject.invalid(licence, message).hint(hint));
             }
             Licence::Expression(expression) => {
                 self.push("License-Expression", self.line(licence, expression)?);
@@ -149,11 +139,10 @@ impl Headers<'_> {
     fn requirements(&mut self) -> Result<()> {
         let pyproject = self.pyproject;
         if let Some(python) = &pyproject.project.requires_python {
-            VersionSpecifiers::from_str(python.get_ref()).map_err(|_| {
-                pyproject
-                    .invalid(python, "this is not a range of versions")
-                    .hint("write one such as `>=3.9`")
-            })?;
+            if VersionSpecifiers::from_str(python.get_ref()).is_err() {
+                let problem = pyproject.invalid(python, "this is not a range of versions");
+                bail!(problem.hint("write one such as `>=3.9`"));
+            }
             self.each("Requires-Python", [python])?;
         }
         for requirement in &pyproject.project.dependencies {
@@ -163,22 +152,24 @@ impl Headers<'_> {
             let name = ExtraName::from_str(extra.get_ref())
                 .map_err(|cause| pyproject.invalid(extra, cause.to_string()))?;
             self.push("Provides-Extra", name.as_ref());
-            requirements
-                .iter()
-                .try_for_each(|requirement| self.requirement(requirement, Some(name.as_ref())))?;
+            for requirement in requirements {
+                self.requirement(requirement, Some(name.as_ref()))?;
+            }
         }
         Ok(())
     }
 
     /// Keeps the user's own words: printing a parsed marker would rewrite it.
     fn requirement(&mut self, requirement: &Text, extra: Option<&str>) -> Result<()> {
+        // The parser recurses.
         const LONGEST: usize = 2048;
-        let text = self.line(requirement, requirement.get_ref())?;
+        const MOST_BRACKETS: usize = 32;
+        let text = self.value(requirement)?;
         let invalid = |cause: String| {
             self.pyproject.invalid(requirement, format!("this is not a requirement: {cause}"))
         };
-        if text.len() > LONGEST || text.matches('(').count() > 32 {
-            return Err(invalid("it is too long".into()).into());
+        if text.len() > LONGEST || text.matches('(').count() > MOST_BRACKETS {
+            bail!(invalid("it is too long".into()));
         }
         let parsed: Requirement = text
             .parse()
@@ -242,39 +233,4 @@ fn is_spdx(text: &str) -> bool {
     words.len() % 2 == 1
         && words.iter().enumerate().all(fits)
         && text.matches('(').count() == text.matches(')').count()
-}
-
-pub fn entry_points(pyproject: &Pyproject) -> Result<Option<String>> {
-    let project = &pyproject.project;
-    let mut groups: BTreeMap<&str, _> =
-        [("console_scripts", &project.scripts), ("gui_scripts", &project.gui_scripts)].into();
-    let group_name = Regex::new(r"^[\w.-]+$")?;
-    for (group, points) in &project.entry_points {
-        if !group_name.is_match(group.get_ref()) || groups.insert(group.get_ref(), points).is_some()
-        {
-            let problem = pyproject.invalid(group, "this cannot name a group of entry points");
-            return Err(problem
-                .hint("use letters, digits and dots; scripts go in `[project.scripts]`")
-                .into());
-        }
-    }
-    let point_name = Regex::new(r"^[^\[\s=#;\p{Cc}][^=\p{Cc}]*$")?;
-    let object = Regex::new(r"^[\w.]+( *: *[\w.]+)? *(\[[\w ,.-]*\])?$")?;
-    let mut text = String::new();
-    for (group, points) in groups.into_iter().filter(|(_, points)| !points.is_empty()) {
-        text.extend([if text.is_empty() { "[" } else { "\n[" }, group, "]\n"]);
-        let is_script = matches!(group, "console_scripts" | "gui_scripts");
-        for (name, target) in points {
-            if !point_name.is_match(name.get_ref()) || (is_script && name.get_ref().contains('/')) {
-                return Err(pyproject.invalid(name, "this cannot name an entry point").into());
-            }
-            if !object.is_match(target.get_ref()) || (is_script && !target.get_ref().contains(':'))
-            {
-                let problem = pyproject.invalid(target, "this does not name a Python object");
-                return Err(problem.hint("write `package.module:function`").into());
-            }
-            text.extend([name.get_ref(), " = ", target.get_ref(), "\n"]);
-        }
-    }
-    Ok((!text.is_empty()).then_some(text))
 }

@@ -1,5 +1,7 @@
 //! Reads a Python project: its `pyproject.toml`, licences and packages.
 
+mod entry_points;
+mod licences;
 mod metadata;
 mod packages;
 mod pyproject;
@@ -14,6 +16,8 @@ use super::contents::{Contents, Entry};
 use super::manifest::Manifest;
 use super::name::{Release, normal_project, normal_version};
 use crate::error::Problem;
+
+const ORIGIN: &str = "the project";
 
 pub struct ProjectFolder<'a> {
     pub path: &'a Path,
@@ -46,12 +50,12 @@ pub fn read_project(folder: &ProjectFolder) -> Result<Foundation> {
     };
     let mut contents = packages::collect(folder, name.get_ref(), &release.project)?;
     let mut info = Contents::default();
-    let licences = pyproject.licence_files(folder)?;
+    let licences = licences::find(&pyproject, folder)?;
     for path in &licences {
-        info.add(format!("licenses/{path}"), Entry::generated(folder.read(path)?, "the project"))?;
+        info.add(format!("licenses/{path}"), Entry::generated(folder.read(path)?, ORIGIN))?;
     }
-    if let Some(text) = metadata::entry_points(&pyproject)? {
-        info.add("entry_points.txt".into(), Entry::generated(text, "the project"))?;
+    if let Some(text) = entry_points::render(&pyproject)? {
+        info.add("entry_points.txt".into(), Entry::generated(text, ORIGIN))?;
     }
     contents.graft(&release.dist_info(), info)?;
     let metadata = metadata::render(&pyproject, folder, &release.version, &licences)?;
@@ -61,6 +65,6 @@ pub fn read_project(folder: &ProjectFolder) -> Result<Foundation> {
         tag: None,
         metadata,
         contents,
-        manifest: Manifest::new(),
+        manifest: Manifest::default(),
     })
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
-use super::ProjectFolder;
+use super::{ORIGIN, ProjectFolder};
+use crate::atomic::DRAFT_PREFIX;
 use crate::context::{FileNode, Patterns};
 use crate::digest::Digest;
 use crate::elf::has_native_name;
@@ -40,7 +41,7 @@ pub fn collect(folder: &ProjectFolder, name: &str, normal_name: &str) -> Result<
         (folder.check_read)(&source)?;
         walk.visit(source.clone(), top.to_string_lossy().into_owned())?;
     }
-    let origin: Arc<str> = "the project".into();
+    let origin: Arc<str> = ORIGIN.into();
     let hash = |(path, source, executable): (String, PathBuf, bool)| {
         let (sha256, size) = Digest::of_file(&source)?;
         Ok((path, Entry::on_disk(source, FileNode { sha256, size, executable }, &origin)))
@@ -75,6 +76,7 @@ struct Walk<'a> {
     ignored: Patterns,
     /// The real paths of the folders being listed, by which a loop of links shows.
     above: Vec<PathBuf>,
+    /// Each one's path in the wheel, its source, and whether it is executable.
     files: Vec<(String, PathBuf, bool)>,
 }
 
@@ -135,15 +137,7 @@ impl Walk<'_> {
 
 /// What Python, version control and desktops leave behind.
 fn is_litter(name: &str) -> bool {
-    matches!(
-        name,
-        "__pycache__"
-            | ".git"
-            | ".hg"
-            | ".DS_Store"
-            | ".mypy_cache"
-            | ".pytest_cache"
-            | ".ruff_cache"
-    ) || name.ends_with(".pyc")
-        || name.starts_with(crate::atomic::DRAFT_PREFIX)
+    const NAMES: [&str; 7] =
+        ["__pycache__", ".git", ".hg", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
+    NAMES.contains(&name) || name.ends_with(".pyc") || name.starts_with(DRAFT_PREFIX)
 }

@@ -1,20 +1,17 @@
 //! The `[project]` table of `pyproject.toml`, with the place of every value that can be wrong.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use globset::GlobBuilder;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::ProjectFolder;
 use crate::error::{Place, Problem, SourceFile};
-use crate::wheel::contents::join;
 use crate::wheel::name::normal_version;
 
 const LARGEST_FILE: usize = 4 << 20;
-const USUAL_LICENCES: [&str; 4] = ["LICEN[CS]E*", "COPYING*", "NOTICE*", "AUTHORS*"];
 
 pub type Text = Spanned<String>;
 
@@ -27,7 +24,7 @@ pub struct Project {
     pub readme: Option<Spanned<Readme>>,
     pub requires_python: Option<Text>,
     pub license: Option<Spanned<Licence>>,
-    license_files: Option<Vec<Text>>,
+    pub license_files: Option<Vec<Text>>,
     #[serde(default)]
     pub authors: Vec<Spanned<Person>>,
     #[serde(default)]
@@ -138,30 +135,6 @@ impl Pyproject {
         };
         normal_version(version.get_ref()).map_err(|problem| problem.at(self.place(version)))
     }
-
-    /// The paths, within the project, of the files that go to `.dist-info/licenses`.
-    pub fn licence_files(&self, folder: &ProjectFolder) -> Result<BTreeSet<String>> {
-        let mut found = BTreeSet::new();
-        for pattern in self.project.license_files.iter().flatten() {
-            let text = pattern.get_ref();
-            let matches = expand(folder, text)
-                .map_err(|cause| self.invalid(pattern, format!("{cause:#}")))?;
-            if matches.is_empty() {
-                return Err(self
-                    .invalid(pattern, format!("no licence file matches `{text}`"))
-                    .into());
-            }
-            found.extend(matches);
-        }
-        if self.project.license_files.is_none() {
-            for pattern in USUAL_LICENCES {
-                found.extend(
-                    expand(folder, pattern)?.into_iter().filter(|path| !path.ends_with('~')),
-                );
-            }
-        }
-        Ok(found)
-    }
 }
 
 /// Text as users save it: with or without a byte order mark, and with either line ending.
@@ -169,38 +142,4 @@ pub fn utf8(bytes: Vec<u8>, name: &str) -> Result<String, Problem> {
     let text = String::from_utf8(bytes)
         .map_err(|_| Problem::invalid(format!("`{name}` is not UTF-8")).hint("save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
-
-/// The files that match `pattern`. Only folders that it can reach are listed.
-fn expand(folder: &ProjectFolder, pattern: &str) -> Result<Vec<String>> {
-    let parts: Vec<_> = pattern.split('/').filter(|part| *part != ".").collect();
-    anyhow::ensure!(
-        !parts.iter().any(|part| matches!(*part, "" | "..")),
-        "`{pattern}` is not a path within the project"
-    );
-    let mut found = Vec::new();
-    let mut pending = vec![(String::new(), &parts[..])];
-    while let Some((prefix, parts)) = pending.pop() {
-        let Some((&part, rest)) = parts.split_first() else { continue };
-        let matcher = GlobBuilder::new(part).build()?.compile_matcher();
-        if part == "**" {
-            pending.push((prefix.clone(), if rest.is_empty() { &["*"] } else { rest }));
-        }
-        for child in fs_err::read_dir(folder.path.join(&prefix))? {
-            let child = child?;
-            let name = child.file_name().to_string_lossy().into_owned();
-            let path = join(&prefix, &name);
-            if part == "**" {
-                pending.extend(
-                    (child.file_type()?.is_dir() && !name.starts_with('.'))
-                        .then_some((path, parts)),
-                );
-            } else if matcher.is_match(&name) && child.path().is_dir() {
-                pending.push((path, rest));
-            } else if matcher.is_match(&name) && rest.is_empty() {
-                found.push(path);
-            }
-        }
-    }
-    Ok(found)
 }

@@ -9,10 +9,9 @@ use std::str::FromStr;
 
 use self::platform::Platform;
 use self::python::Python;
+pub use self::python::{abi_in_name, oldest_python};
 use crate::elf::HostCode;
 use crate::error::Problem;
-
-pub use self::python::{abi_in_name, oldest_python};
 
 /// The combinations grow with the cube of this.
 const MOST_MEMBERS: usize = 16;
@@ -36,6 +35,11 @@ impl Tag {
             }
         }
         all
+    }
+
+    /// The first ABI that it names, if it names any.
+    pub fn abi(&self) -> Option<&String> {
+        self.abis.first().filter(|abi| *abi != "none")
     }
 
     pub fn is_pure(&self) -> bool {

@@ -102,9 +102,8 @@ impl<'a> Platform<'a> {
         let is_for_machine = |name: &&String| name.contains("linux") && name.ends_with(machine);
         if let Some(wrong) = platforms.iter().find(|name| !is_for_machine(name)) {
             let path = &first.path;
-            return verdict
-                .faults
-                .push(format!("`{path}` is {machine} Linux code, and the tag says `{wrong}`"));
+            let fault = format!("`{path}` is {machine} Linux code, and the tag says `{wrong}`");
+            return verdict.faults.push(fault);
         }
         let policies = platforms.iter().filter_map(|name| Some((manylinux::parse(name)?.0, name)));
         if let Some((policy, name)) = policies.min() {
@@ -115,9 +114,8 @@ impl<'a> Platform<'a> {
             |native: &&Native| native.host.links.needed.iter().any(|name| name == "libc.so.6");
         let musl = platforms.iter().find(|name| name.starts_with("musllinux"));
         if let Some((name, native)) = musl.zip(self.natives.iter().find(needs_glibc)) {
-            verdict
-                .faults
-                .push(format!("`{}` needs glibc, and the tag says `{name}`", native.path));
+            let path = &native.path;
+            verdict.faults.push(format!("`{path}` needs glibc, and the tag says `{name}`"));
         }
     }
 
@@ -150,9 +148,8 @@ impl<'a> Platform<'a> {
         {
             let enough = oldest.map_or("no manylinux".to_owned(), |n| format!("manylinux_2_{n}"));
             let path = &native.path;
-            verdict
-                .faults
-                .push(format!("`{path}` needs {what}, which `{name}` lacks; {enough} has it"));
+            let fault = format!("`{path}` needs {what}, which `{name}` lacks; {enough} has it");
+            verdict.faults.push(fault);
         }
         if let Some((path, level)) =
             self.natives.iter().find_map(|n| Some((&n.path, n.host.x86_level?)))
@@ -202,12 +199,8 @@ impl<'a> Platform<'a> {
     }
 
     fn needs(&self, native: &'a Native) -> impl Iterator<Item = (&'a str, Provider)> {
-        native
-            .host
-            .links
-            .needed
-            .iter()
-            .map(move |name| (name.as_str(), self.provider(native, name)))
+        let needed = &native.host.links.needed;
+        needed.iter().map(move |name| (name.as_str(), self.provider(native, name)))
     }
 
     fn provider(&self, native: &Native, library: &str) -> Provider {

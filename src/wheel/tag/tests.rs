@@ -1,3 +1,5 @@
+//! Tags derived from, and judged against, binaries that are only described.
+
 use super::{Evidence, Native, Tag};
 use crate::elf::HostCode;
 use crate::wheel::contents::split_extensions;
