@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{files_in, project};
+use super::{files_in, job, project};
 use crate::harness::Project;
 
 const PAIR: &str = r#"
@@ -145,8 +145,6 @@ fn two_jobs_never_mix_their_bytes() {
 
 #[test]
 fn what_is_missing_is_named_with_its_line() {
-    let job =
-        |attributes: &str| project(&format!("job \"j\" {{\n  image = IMAGE\n  {attributes}\n}}"));
     let misspelt = job("run = \"true\"\n  inputs = [\"csrs\"]");
     misspelt
         .write("csrc/a.c", "")
@@ -173,9 +171,8 @@ fn what_is_missing_is_named_with_its_line() {
 
 #[test]
 fn two_processes_do_the_work_once() {
-    let project = project(
-        "job \"j\" {\nimage = IMAGE\nrun = \"echo working; sleep 2; echo $RANDOM$RANDOM >r\"\nartifacts = [\"r\"]\n}",
-    );
+    let project = job(r#"run = "echo working; sleep 2; echo $RANDOM$RANDOM >r"
+        artifacts = ["r"]"#);
     let first = project.start("matrix").until("[j] working");
     let pruning = project.run("cache prune --all");
     project.run("matrix").ok().says("[j] cached").never_says("working");

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use super::project;
-use crate::harness::{Outcome, Project};
+use super::{job, project};
+use crate::harness::{Engine, Outcome, Project};
 
 const MIXED: &str = r#"
 job "good" {
@@ -53,10 +53,7 @@ fn every_report_keeps_a_jobs_text_as_text() {
     let report = project.report("matrix --junit j.xml --markdown m.md --timeline t.html", 1);
     assert_eq!(report.0["version"], 1);
     let good = report.step("good");
-    assert_eq!(
-        (&good["kind"], &good["host"]),
-        (&"job".into(), &crate::harness::Engine::modern().host.into())
-    );
+    assert_eq!((&good["kind"], &good["host"]), (&"job".into(), &Engine::modern().host.into()));
     assert_eq!(project.read(good["log"].as_str().unwrap()), "sibling\n");
     let sha256 = "03ac674216f3e15c761ee1a5e255f067953623c8b388b4459e13f978d7c846f4";
     assert_eq!(
@@ -88,12 +85,8 @@ fn a_shell_has_the_jobs_inputs_and_passes_its_exit_code_on() {
     let mut command = project.command("shell bad");
     let mut shell =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    shell
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(b"cat src/a; echo $WHO; sh -ec \"$VBAKE_RUN\" >/dev/null")
-        .unwrap();
+    let typed = br#"cat src/a; echo $WHO; sh -ec "$VBAKE_RUN" >/dev/null"#;
+    shell.stdin.take().unwrap().write_all(typed).unwrap();
     assert_eq!(Outcome::from(shell.wait_with_output().unwrap()).exits(7).stdout, "input\nbad\n");
     assert_eq!(project.run("shell bad -- pwd").ok().stdout, "/src\n");
     project.run("why bad").ok().says("it has not been built here before");
@@ -116,17 +109,15 @@ fn doctor_passes_a_working_engine_and_fails_a_missing_one() {
 #[test]
 fn a_terminal_gets_the_live_view_and_colour_unless_it_declines() {
     let on_terminal = |no_color: &str| {
-        let project = project("job \"j\" {\nimage = IMAGE\nrun = \"echo compiling; sleep 2\"\n}");
+        let project = job(r#"run = "echo compiling; sleep 2""#);
         let project =
             project.env("NO_COLOR", no_color).env("TERM", "xterm").env("SHELL", "/bin/sh");
         let mut script = project.program("script", "--quiet --return /dev/null --command");
         if no_color.is_empty() {
             script.env_remove("NO_COLOR");
         }
-        Outcome::of(
-            script.arg(format!("stty rows 24 cols 80; {} matrix", env!("CARGO_BIN_EXE_vbake"))),
-        )
-        .ok()
+        script.arg(format!("stty rows 24 cols 80; {} matrix", env!("CARGO_BIN_EXE_vbake")));
+        Outcome::of(&mut script).ok()
     };
     on_terminal("").says("0/1 done, 1 running").says("\x1b[32mbuilt").never_says("[j]");
     on_terminal("1").says("compiling").never_says("\x1b[32m");

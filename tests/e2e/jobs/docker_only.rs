@@ -2,8 +2,8 @@
 
 use rustix::process::Signal;
 
-use super::{project, project_on};
-use crate::harness::{BUSYBOX, Engine, Project, Registry, eventually, unique};
+use super::{job, project, project_on};
+use crate::harness::{BUSYBOX, Engine, Outcome, Project, Registry, eventually, unique};
 
 /// A long-running container of the user's, removed with the test.
 struct Standing {
@@ -102,16 +102,16 @@ fn a_mount_is_read_only_and_never_overwritten() {
 
 #[test]
 fn a_device_needs_leave_and_then_appears() {
-    let project = project(
-        "job \"j\" {\nimage = IMAGE\ndevices = [\"/dev/zero:/dev/gpu\"]\nrun = \"test -c /dev/gpu\"\n}",
-    );
+    let project = job(r#"devices = ["/dev/zero:/dev/gpu"]
+        run = "test -c /dev/gpu""#);
     project.run("matrix").exits(2).says("--allow");
     project.run("matrix --allow device").ok();
 }
 
 #[test]
 fn too_little_disk_stops_a_job_before_its_script() {
-    let project = project("job \"j\" {\nimage = IMAGE\ndisk = \"900t\"\nrun = \"echo began\"\n}");
+    let project = job(r#"disk = "900t"
+        run = "echo began""#);
     project
         .run("matrix")
         .exits(1)
@@ -134,7 +134,7 @@ fn an_absent_image_is_pulled_with_the_users_login() {
         .says("vbake.hcl:3");
 
     engine.docker(&format!("tag {BUSYBOX} {image}")).ok();
-    crate::harness::Outcome::of(&mut project.program("docker", &format!("push {image}"))).ok();
+    Outcome::of(&mut project.program("docker", &format!("push {image}"))).ok();
     engine.docker(&format!("rmi {image}")).ok();
     project.run("matrix --dry-run").ok().says("has to be pulled");
     project.run("matrix").ok();

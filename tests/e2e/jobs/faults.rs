@@ -78,26 +78,20 @@ fn a_run_sweeps_up_after_dead_runs_and_no_one_else() {
     let scene = Scene::new(Engine::modern());
     let live = scene.start("");
     let format = r#"'{{index .Config.Labels "vbake.store"}}'"#;
-    let store = scene
-        .engine
-        .docker(&format!("inspect --format {format} {}", containers(&scene.engine, &scene.name)))
-        .ok()
-        .stdout;
+    let docker = |arguments: String| scene.engine.docker(&arguments).ok().stdout;
+    let store =
+        docker(format!("inspect --format {format} {}", containers(&scene.engine, &scene.name)));
     // What a kill between creating a container and starting it leaves.
     let [ours, theirs] = [store.trim(), "another"].map(|store| {
         let step = unique("left");
-        scene
-            .engine
-            .docker(&format!(
-                "create -l vbake.store={store} -l vbake.run=dead -l vbake.step={step} {BUSYBOX} sh"
-            ))
-            .ok();
+        let labels = format!("-l vbake.store={store} -l vbake.run=dead -l vbake.step={step}");
+        docker(format!("create {labels} {BUSYBOX} sh"));
         step
     });
     scene.project.run("matrix done").ok().says("removing containers of a dead run: 1");
     let is_there = |step: &String| !containers(&scene.engine, step).is_empty();
     assert_eq!([&ours, &theirs, &scene.name].map(is_there), [false, true, true]);
-    scene.engine.docker(&format!("rm {}", containers(&scene.engine, &theirs))).ok();
+    docker(format!("rm {}", containers(&scene.engine, &theirs)));
     live.signal(Signal::INT).finish().exits(130);
 }
 

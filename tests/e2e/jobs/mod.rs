@@ -21,6 +21,11 @@ fn project_on(engine: &Engine, definition: &str) -> Project {
     Project::with(format!("IMAGE = \"{BUSYBOX}\"\n{definition}")).on(engine)
 }
 
+/// A project with the job `j`, which has these attributes beside its image.
+fn job(attributes: &str) -> Project {
+    project(&format!("job \"j\" {{\nimage = IMAGE\n{attributes}\n}}"))
+}
+
 /// The files below `folder`, hidden ones too, in order and joined by spaces.
 fn files_in(folder: &Path) -> String {
     let mut found = Vec::new();
@@ -37,8 +42,6 @@ fn files_in(folder: &Path) -> String {
 
 /// The names of the engine's containers for the step `name`.
 fn containers(engine: &Engine, name: &str) -> String {
-    engine
-        .docker(&format!("ps --all --format '{{{{.Names}}}}' --filter label=vbake.step={name}"))
-        .ok()
-        .stdout
+    let list = format!("ps --all --format '{{{{.Names}}}}' --filter label=vbake.step={name}");
+    engine.docker(&list).ok().stdout
 }

@@ -1,7 +1,9 @@
 //! How many jobs run at once, in what order, and what a failure does to the others.
 
+use rustix::process::Signal;
+
 use super::{files_in, project};
-use crate::harness::{Project, unique};
+use crate::harness::{Engine, Project, unique};
 
 /// Jobs that note in a shared folder how many are running, and wait until `MEET` have arrived.
 fn crowd(count: usize, meet: usize, attributes: &str) -> Project {
@@ -49,7 +51,7 @@ fn the_step_limit_holds() {
 
 #[test]
 fn declared_cores_hold_whatever_the_step_limit() {
-    let cores = crate::harness::Engine::modern().docker("info --format {{.NCPU}}").ok().stdout;
+    let cores = Engine::modern().docker("info --format {{.NCPU}}").ok().stdout;
     let project = crowd(3, 1, &format!("cpus = {cores}"));
     project.run("matrix -j 3").ok();
     assert_eq!(largest_crowd(&project, 3), 1);
@@ -71,7 +73,7 @@ fn the_job_that_took_longest_starts_first() {
     project
         .start("matrix -j 1 --rebuild j")
         .until("started")
-        .signal(rustix::process::Signal::INT)
+        .signal(Signal::INT)
         .finish()
         .says(&format!("[{longest}] started"));
 }

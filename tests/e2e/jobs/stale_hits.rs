@@ -6,10 +6,28 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::project;
-use crate::harness::{BUSYBOX, Engine, Project, unique};
+use super::{files_in, project};
+use crate::harness::{BUSYBOX, Engine, Outcome, Project, unique};
 
-const EDITS: usize = 9;
+#[derive(Clone, Copy, Debug)]
+enum Edit {
+    /// New bytes under the old size and modification time.
+    Rewrite,
+    /// The same, once vbake has come to trust the file's times.
+    RewriteSettled,
+    Mode,
+    Rename,
+    Link,
+    Folder,
+    Swap,
+    Variable,
+    Image,
+}
+
+const EDITS: [Edit; 9] = {
+    use Edit::*;
+    [Rewrite, RewriteSettled, Mode, Rename, Link, Folder, Swap, Variable, Image]
+};
 
 /// A job whose artifact describes everything that it can see.
 const WITNESS: &str = r#"
@@ -33,43 +51,41 @@ struct Subject {
 }
 
 impl Subject {
-    fn edit(&mut self, kind: usize) {
-        let files = super::files_in(&self.project.path("src"));
+    fn edit(&mut self, kind: Edit) {
+        let files = files_in(&self.project.path("src"));
         let files = files.split(' ').map(|name| self.project.path("src").join(name));
-        let file = self
-            .random
-            .choice(files.filter(|path| !path.is_symlink()).collect::<Vec<_>>())
-            .unwrap();
+        let files: Vec<_> = files.filter(|path| !path.is_symlink()).collect();
+        let file = self.random.choice(files).unwrap();
         let (metadata, number) = (file.metadata().unwrap(), self.random.u32(1000..10_000));
         let (fresh, link) =
             (self.project.path(format!("src/{number}")), self.project.path("src/link"));
         match kind {
-            0 | 1 => {
-                // Once vbake has come to trust the file's times, the edit leaves them as they were.
-                std::thread::sleep(Duration::from_millis(2100 * kind as u64));
+            Edit::Rewrite | Edit::RewriteSettled => {
+                if matches!(kind, Edit::RewriteSettled) {
+                    std::thread::sleep(Duration::from_millis(2100));
+                }
                 self.build("");
                 fs::write(&file, number.to_string()).unwrap();
                 File::open(&file).unwrap().set_modified(metadata.modified().unwrap()).unwrap();
             }
-            2 => fs::set_permissions(
-                file,
-                PermissionsExt::from_mode(metadata.permissions().mode() ^ 0o111),
-            )
-            .unwrap(),
-            3 => fs::rename(file, fresh).unwrap(),
-            4 => {
+            Edit::Mode => {
+                let mode = metadata.permissions().mode() ^ 0o111;
+                fs::set_permissions(file, PermissionsExt::from_mode(mode)).unwrap();
+            }
+            Edit::Rename => fs::rename(file, fresh).unwrap(),
+            Edit::Link => {
                 let _ = fs::remove_file(&link);
                 symlink(number.to_string(), link).unwrap();
             }
-            5 => fs::create_dir(fresh).unwrap(),
-            6 => {
+            Edit::Folder => fs::create_dir(fresh).unwrap(),
+            Edit::Swap => {
                 let other = self.project.path("src/kept/other");
                 fs::rename(&file, &fresh).unwrap();
                 let _ = fs::rename(&other, &file);
                 fs::rename(fresh, other).unwrap();
             }
-            7 => self.text = self.random.u32(..3),
-            _ => self.bake_image(number),
+            Edit::Variable => self.text = self.random.u32(..3),
+            Edit::Image => self.bake_image(number),
         }
     }
 
@@ -82,13 +98,9 @@ impl Subject {
 
     /// What the job saw, by the store with this suffix.
     fn build(&self, store: &str) -> String {
-        let mut command = self
-            .project
-            .command(&format!("matrix --var TEXT={} --var TAG={}", self.text, self.image));
-        crate::harness::Outcome::of(
-            command.env("VBAKE_CACHE_DIR", self.project.outside(&format!("store{store}"))),
-        )
-        .ok();
+        let arguments = format!("matrix --var TEXT={} --var TAG={}", self.text, self.image);
+        let store = self.project.outside(&format!("store{store}"));
+        Outcome::of(self.project.command(&arguments).env("VBAKE_CACHE_DIR", store)).ok();
         self.project.read("out/j/seen")
     }
 }
@@ -107,14 +119,14 @@ fn no_edit_gets_a_stale_result() {
     subject.bake_image(0);
     subject.build("");
 
-    let mut kinds: Vec<usize> = (0..EDITS * rounds).map(|n| n % EDITS).collect();
+    let mut kinds = EDITS.repeat(rounds);
     subject.random.shuffle(&mut kinds);
     for (count, kind) in kinds.into_iter().enumerate() {
         subject.edit(kind);
         assert_eq!(
             subject.build(""),
             subject.build(&count.to_string()),
-            "edit {count}, of kind {kind}"
+            "edit {count}, of kind {kind:?}"
         );
     }
     Engine::modern().docker(&format!("rmi {}", subject.image)).ok();

@@ -12,12 +12,11 @@ fn a_sound_wheel_passes_and_a_changed_one_does_not() {
     pack_other(&project, "echo > other/gone.py");
     project.run(&format!("audit {BASE}")).ok().says("py3-none-any is true").says("no faults");
 
-    sh(
-        &project,
-        &format!(
-            "cd other; echo 1 | tee other/__init__.py > extra; zip -q ../{BASE} extra other/__init__.py; zip -qd ../{BASE} other/gone.py"
-        ),
+    let damage = format!(
+        "cd other; echo 1 | tee other/__init__.py > extra
+         zip -q ../{BASE} extra other/__init__.py; zip -qd ../{BASE} other/gone.py"
     );
+    sh(&project, &damage);
     let report = project.run(&format!("audit --json {BASE}")).exits(1).json();
     assert_eq!(report["record-is-true"], false);
     assert_eq!(
@@ -73,7 +72,8 @@ fn libraries_are_described_and_other_files_are_refused() {
     let project = Project::new();
     sh(
         &project,
-        "lib 'int puts(); int a() { return puts(0); }' -Wl,-soname,liba.so.1 -o a.so; code gfx950 k.co; head -c 900 a.so > cut.so; echo > notes; echo > a-1-py3-none-any.whl",
+        "lib 'int puts(); int a() { return puts(0); }' -Wl,-soname,liba.so.1 -o a.so; code gfx950 k.co
+         head -c 900 a.so > cut.so; echo > notes; echo > a-1-py3-none-any.whl",
     );
     project
         .run("audit a.so k.co")

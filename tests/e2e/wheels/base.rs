@@ -56,7 +56,8 @@ fn a_base_keeps_its_files_and_gets_a_true_tag_and_record() {
             .ends_with("Version: 0.5+rocm\n\nVersion: text\n")
     );
     project.run(&format!("audit {file}")).ok();
-    sh(&project, &format!("uv pip install -q --python python3.9 --no-index --no-cache-dir --target site {file}; site/bin/hello")).says("hello");
+    let install = "uv pip install -q --python python3.9 --no-index --no-cache-dir --target site";
+    sh(&project, &format!("{install} {file}; site/bin/hello")).says("hello");
 
     sh(
         &project,

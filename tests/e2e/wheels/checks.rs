@@ -4,7 +4,14 @@ use super::{project, sh, torch_project};
 use crate::harness::{BUSYBOX, Outcome, Project};
 
 /// Runs one job in the stub torch in `/opt/FOLDER`.
-fn torch_job(folder: &str, variant: &str, run: &str, artifacts: &str) -> (Project, Outcome) {
+fn torch_job(folder: &str, variant: &str, run: &str, artifacts: &str) -> Outcome {
+    let project = project_with_job(folder, variant, run, artifacts);
+    let outcome = project.run("bake ops");
+    assert_eq!(project.path("out").exists(), outcome.code == Some(0), "{outcome:?}");
+    outcome
+}
+
+fn project_with_job(folder: &str, variant: &str, run: &str, artifacts: &str) -> Project {
     let project = torch_project(&format!(
         r#"job "ops" {{
              image = IMAGE
@@ -20,9 +27,7 @@ fn torch_job(folder: &str, variant: &str, run: &str, artifacts: &str) -> (Projec
         "namespace c10 { int retired(int); } int op() { return c10::retired(1); }",
     );
     project.write("string.cpp", "#include <string>\nnamespace c10 { int length(std::string); } int op() { return c10::length({}); }");
-    let outcome = project.run("bake ops");
-    assert_eq!(project.path("out").exists(), outcome.code == Some(0), "{outcome:?}");
-    (project, outcome)
+    project
 }
 
 const OPS: &str = r#""ops.so""#;
@@ -30,7 +35,7 @@ const OPS: &str = r#""ops.so""#;
 #[test]
 fn a_mislabelled_image_is_refused_before_the_script_runs() {
     let refusal = |folder, variant| {
-        torch_job(folder, variant, "echo com''piling", "").1.exits(1).never_says("compiling")
+        torch_job(folder, variant, "echo com''piling", "").exits(1).never_says("compiling")
     };
     refusal("2.10", r#"torch = "2.6""#)
         .says("the variant declares torch 2.6, but its image has torch 2.10.0");
@@ -45,7 +50,6 @@ fn a_mislabelled_image_is_refused_before_the_script_runs() {
 #[test]
 fn an_image_without_torch_is_named() {
     torch_job("nothing", r#"torch = "2.6""#, "true", "")
-        .1
         .exits(1)
         .says("its `python3` has no torch");
     let job = format!(
@@ -57,7 +61,8 @@ fn an_image_without_torch_is_named() {
 #[test]
 fn torch_is_imported_once_for_an_image() {
     let run = "ls /tmp > seen";
-    let (project, _) = torch_job("2.6", r#"torch = "2.6""#, run, r#""seen""#);
+    let project = project_with_job("2.6", r#"torch = "2.6""#, run, r#""seen""#);
+    project.run("bake ops").ok();
     assert!(project.read("out/ops/seen").contains("torch-was-imported"));
     project.run("bake ops --rebuild ops").ok();
     assert!(!project.read("out/ops/seen").contains("torch-was-imported"));
@@ -66,52 +71,46 @@ fn torch_is_imported_once_for_an_image() {
 #[test]
 fn a_torch_that_the_script_replaces_is_probed_again() {
     let run = "cp /opt/2.10/torch/release /opt/2.10/torch/__init__.py /opt/2.6/torch";
-    torch_job("2.6", r#"torch = "2.6""#, run, "").1.exits(1).says("its image has torch 2.10.0");
+    torch_job("2.6", r#"torch = "2.6""#, run, "").exits(1).says("its image has torch 2.10.0");
 }
 
 #[test]
 fn a_symbol_that_a_later_torch_dropped_is_shown_demangled() {
     let run = "g++ -shared -fPIC retired.cpp -L/opt/2.6/torch/lib -lc10 -o ops.so";
-    torch_job("2.6", r#"torch = "2.6""#, run, OPS).1.ok();
-    let (_, outcome) = torch_job("2.10", r#"torch = "2.10""#, run, OPS);
-    outcome
+    torch_job("2.6", r#"torch = "2.6""#, run, OPS).ok();
+    torch_job("2.10", r#"torch = "2.10""#, run, OPS)
         .exits(1)
         .says("`ops.so` has 1 unresolved symbol under torch 2.10.0")
         .says("c10::retired(int)");
-    torch_job(
-        "2.10",
-        r#"torch = "2.10""#,
-        run,
-        r#"{ from = "ops.so", unresolved = ["c10::retired*"] }"#,
-    )
-    .1
-    .ok();
+    let excused = r#"{ from = "ops.so", unresolved = ["c10::retired*"] }"#;
+    torch_job("2.10", r#"torch = "2.10""#, run, excused).ok();
 }
 
 #[test]
 fn a_mix_of_cxx_abis_is_called_that() {
     let run = "g++ -shared -fPIC -D_GLIBCXX_USE_CXX11_ABI=1 string.cpp -L$PYTHONPATH/torch/lib -lc10 -o ops.so";
-    let (_, outcome) = torch_job("old-abi", r#"torch = "2.6", cxx11-abi = false"#, run, OPS);
-    outcome
+    torch_job("old-abi", r#"torch = "2.6", cxx11-abi = false"#, run, OPS)
         .exits(1)
         .says("c10::length(std::__cxx11::basic_string<")
         .says("C++ ABI mismatch: it was compiled with the C++11 ABI");
-    let (_, outcome) = torch_job("2.6", r#"torch = "2.6""#, &run.replace("ABI=1", "ABI=0"), OPS);
-    outcome.exits(1).says("C++ ABI mismatch: it was compiled with the old C++ ABI");
+    torch_job("2.6", r#"torch = "2.6""#, &run.replace("ABI=1", "ABI=0"), OPS)
+        .exits(1)
+        .says("C++ ABI mismatch: it was compiled with the old C++ ABI");
 }
 
 #[test]
 fn a_library_that_forgot_to_link_torch_is_refused() {
-    let (_, outcome) =
-        torch_job("2.6", r#"torch = "2.6""#, "g++ -shared -fPIC retired.cpp -o ops.so", OPS);
-    outcome.exits(1).says("c10::retired(int)").says("link every library that it calls");
+    torch_job("2.6", r#"torch = "2.6""#, "g++ -shared -fPIC retired.cpp -o ops.so", OPS)
+        .exits(1)
+        .says("c10::retired(int)")
+        .says("link every library that it calls");
 }
 
 #[test]
 fn a_library_that_only_the_build_folder_has_is_missing() {
     let run = "echo 'int helper() { return 1; }' | g++ -shared -fPIC -xc++ - -o libhelper.so
         echo 'int helper(); int op() { return helper(); }' | g++ -shared -fPIC -xc++ - -L. -lhelper -Wl,-rpath,/src -o ops.so";
-    let job = |artifacts| torch_job("2.6", r#"torch = "2.6""#, run, artifacts).1;
+    let job = |artifacts| torch_job("2.6", r#"torch = "2.6""#, run, artifacts);
     job(OPS)
         .exits(1)
         .says("`ops.so` needs libhelper.so, which neither the image nor the artifacts have");
@@ -125,7 +124,7 @@ fn a_library_that_only_the_build_folder_has_is_missing() {
 
 #[test]
 fn an_empty_plugin_is_refused_in_both_senses() {
-    let job = |run| torch_job("2.6", r#"torch = "2.6""#, run, OPS).1.exits(1);
+    let job = |run| torch_job("2.6", r#"torch = "2.6""#, run, OPS).exits(1);
     job(": > ops.so").says("`ops.so` is malformed: it is empty");
     job(": > ops.o; g++ -shared ops.o -o ops.so").says("`ops.so` is an empty library");
 }

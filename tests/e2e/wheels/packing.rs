@@ -1,6 +1,6 @@
 //! What goes into the archive, and that the same inputs always give the same bytes.
 
-use super::{PURE_WHEEL, listing, project, sh, wheel_bytes};
+use super::{PURE_WHEEL, listing, project, sh, wheel, wheel_bytes};
 
 const WHEEL: &str = r#"wheel "demo" {}"#;
 
@@ -13,7 +13,8 @@ fn times_modes_and_places_do_not_reach_the_bytes() {
     sh(&first, "chmod 755 demo/tool");
     sh(
         &second,
-        "chmod 4770 demo/tool; chmod 600 demo/*.py; touch -d 2001-02-03 demo/*; mkdir demo/__pycache__; touch demo/__pycache__/a.pyc",
+        "chmod 4770 demo/tool; chmod 600 demo/*.py; touch -d 2001-02-03 demo/*
+         mkdir demo/__pycache__; touch demo/__pycache__/a.pyc",
     );
     first.run("bake demo").ok();
     second.run("bake demo").ok();
@@ -73,7 +74,7 @@ fn other_steps_files_are_placed_as_they_are() {
         "mkdir -p assets python/one; touch python/one/a.py python/two.py assets/b.1; ln -s b.1 assets/b",
     );
     project.run("bake demo").ok();
-    assert_eq!(super::wheel(&project), "dist/demo-2.0rc1-py3-none-any.whl");
+    assert_eq!(wheel(&project), "dist/demo-2.0rc1-py3-none-any.whl");
     assert_eq!(listing(&project), "index.html one/a.py one/assets/b one/assets/b.1 two.py");
     project.write("python/one/assets", "");
     project.run("bake demo").exits(1).says("two entries would be `one/assets`");

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::{listing, member, project, sh, torch_project, wheel, wheel_bytes};
+use super::{
+    PURE_WHEEL, PYPROJECT, listing, member, project, sh, torch_project, wheel, wheel_bytes,
+};
 use crate::harness::{Outcome, Project};
 
 const TORCH_JOBS: &str = r#"
@@ -44,10 +46,7 @@ def main():
 fn add_sources(project: &Project) {
     let op = "namespace c10 { const char *version(); }\nextern \"C\" const char *built() { c10::version(); return BUILT; }";
     project.write("op.cpp", op).write("demo/selftest.py", SELFTEST);
-    project.write(
-        "pyproject.toml",
-        format!("{}scripts.selftest = 'demo.selftest:main'", super::PYPROJECT),
-    );
+    project.write("pyproject.toml", format!("{PYPROJECT}scripts.selftest = 'demo.selftest:main'"));
     sh(project, "for gfx in gfx90a gfx942 gfx950; do code $gfx $gfx.co; done");
 }
 
@@ -189,7 +188,7 @@ fn a_size_limit_shows_each_variant_and_fewer_targets_fit() {
         .says("gfx950: 9");
     assert!(!project.path("dist").exists());
     Outcome::of(project.command("matrix").env("ARCH", "gfx942")).ok().says("[gfx942] passed");
-    assert_eq!(wheel(&project), super::PURE_WHEEL);
+    assert_eq!(wheel(&project), PURE_WHEEL);
     assert_eq!(
         listing(&project),
         "demo/__init__.py demo/gpu/gfx942/kernels.co demo/gpu/gfx942/weights demo/selftest.py"
@@ -240,7 +239,8 @@ fn no_stale_binary_in_the_project_reaches_the_wheel() {
     let project = handing_on("");
     sh(
         &project,
-        "lib 'int a;' -o a.so; cp a.so b.so; mkdir -p demo/plugin/old demo/build; cp a.so demo/plugin/old; cp a.so demo/build",
+        "lib 'int a;' -o a.so; cp a.so b.so; mkdir -p demo/plugin/old demo/build
+         cp a.so demo/plugin/old; cp a.so demo/build",
     );
     project.write(".dockerignore", "**/build\n**/*.md").write("demo/notes.md", "");
     project
@@ -253,7 +253,10 @@ fn no_stale_binary_in_the_project_reaches_the_wheel() {
     );
 
     project.write("demo/plugin/a/ops.so", "stale");
-    project.run("matrix").exits(1).says("two entries would be `demo/plugin/a/ops.so` in the wheel: one from the project, and one from a");
+    project.run("matrix").exits(1).says(
+        "two entries would be `demo/plugin/a/ops.so` in the wheel: \
+         one from the project, and one from a",
+    );
 }
 
 #[test]
