@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from generate import Case, Generator
+from generate_compose import ComposeGenerator
+
+GENERATORS = {"hcl": Generator, "compose": ComposeGenerator}
 
 
 def printed(program: str, case: Case, folder: Path) -> object:
@@ -36,14 +39,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("vbake", help="the absolute path of the program")
     parser.add_argument("buildx", help="the absolute path of docker-buildx")
+    parser.add_argument("--language", choices=GENERATORS, default="hcl")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--runs", type=int, default=100)
     args = parser.parse_args()
     accepted = differing = 0
     for seed in range(args.first, args.first + args.runs):
-        case = Generator(seed).case()
+        case = GENERATORS[args.language](seed).case()
         with tempfile.TemporaryDirectory() as scratch:
             for name, text in case.files.items():
+                Path(scratch, name).parent.mkdir(exist_ok=True)
                 Path(scratch, name).write_text(text, encoding="utf-8")
             ours, theirs = (printed(it, case, Path(scratch)) for it in (args.vbake, args.buildx))
         found = [f"seed {seed} {difference}" for difference in differences(ours, theirs)]

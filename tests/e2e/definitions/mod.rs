@@ -13,9 +13,11 @@ use crate::harness::{Outcome, Project, tool};
 fn generated_definitions_print_as_with_buildx() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/definitions/compare.py");
     let project = Project::new();
-    let mut compare = project.program("python3", "-B");
-    compare.args([script, env!("CARGO_BIN_EXE_vbake")]).arg(tool("docker-buildx"));
-    Outcome::of(compare.arg("--runs=100")).ok().says(" 0 different");
+    for language in ["hcl", "compose"] {
+        let mut compare = project.program("python3", "-B");
+        compare.args([script, env!("CARGO_BIN_EXE_vbake")]).arg(tool("docker-buildx"));
+        Outcome::of(compare.args(["--runs=100", "--language", language])).ok().says(" 0 different");
+    }
 }
 
 #[test]
