@@ -3,6 +3,7 @@
 //! Code passes `anyhow::Error` around and puts a [`Problem`] at its root when it knows more than
 //! a message. Drawing one is left to `ui`.
 
+use std::error::Error;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -119,6 +120,11 @@ impl Problem {
     pub fn within(error: &anyhow::Error) -> Option<&Self> {
         error.downcast_ref().or_else(|| error.chain().find_map(|cause| cause.downcast_ref()))
     }
+}
+
+/// The innermost cause of `error`, which among a network library's layers says what happened.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    anyhow::Chain::new(error).last().unwrap_or(error)
 }
 
 fn nearest<'a>(misspelt: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

@@ -67,7 +67,8 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
 /// Asks `realm` for a token that covers `scopes`, which spaces separate.
 pub fn token_request(
     http: &reqwest::Client,
-    (realm, service): (&str, &str),
+    realm: &str,
+    service: &str,
     scopes: &str,
     login: Option<&Credentials>,
 ) -> RequestBuilder {

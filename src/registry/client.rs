@@ -9,15 +9,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, RANGE};
-use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::{Body, Method, StatusCode};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::OnceCell;
 use tokio_util::io::ReaderStream;
 
 use super::connection::{Connection, DEADLINE};
-use super::http::{Backoff, is_passing};
-use super::media_type::{DOCKER_LIST, DOCKER_MANIFEST, OCI_INDEX, OCI_MANIFEST};
+use super::http::Backoff;
+use super::repository::Repository;
 use super::{Descriptor, Document, Keychain, Reference};
 use crate::digest::{Digest, Hashing};
 use crate::environment::Environment;
@@ -136,6 +136,7 @@ impl Client {
         let mut backoff = Backoff::default();
         'resume: while received < blob.size {
             let mut response = repository.blob(blob.digest, received).await?;
+            // A server that ignores the range sends again what the sink already has.
             let resumed = response.status() == StatusCode::PARTIAL_CONTENT;
             let mut repeated = if resumed { 0 } else { received };
             let cause: anyhow::Error = loop {
@@ -192,8 +193,7 @@ impl Client {
                 request.header(CONTENT_LENGTH, blob.size).body(self.body(blob, source))
             };
             let outcome = repository.connection.send_once(&repository.scopes, request).await?;
-            let passing = outcome.as_ref().map_or(true, |answer| is_passing(answer.status()));
-            if !passing || !backoff.pause(outcome.as_ref().ok()).await {
+            if !backoff.will_retry(&outcome).await {
                 repository.accepted(outcome?, "push to").await?;
                 break;
             }
@@ -235,60 +235,6 @@ impl Client {
         let connection = cell.get_or_try_init(open).await?.clone();
         let scopes = format!("repository:{}:{actions}", reference.repository);
         Ok(Repository { connection, reference, scopes })
-    }
-}
-
-struct Repository<'a> {
-    connection: Arc<Connection>,
-    reference: &'a Reference,
-    scopes: String,
-}
-
-impl Repository<'_> {
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let url = format!("{}{}/{path}", self.connection.base, self.reference.repository);
-        self.connection.http.request(method, url)
-    }
-
-    async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Response> {
-        self.connection.send(&self.scopes, request).await
-    }
-
-    async fn accepted(&self, response: Response, verb: &str) -> Result<Response, Problem> {
-        self.connection.accepted(response, &format!("{verb} {}", self.reference)).await
-    }
-
-    async fn manifest(&self, method: Method) -> Result<Response> {
-        let path = format!("manifests/{}", self.reference.version());
-        let known = [OCI_INDEX, OCI_MANIFEST, DOCKER_LIST, DOCKER_MANIFEST].join(", ");
-        self.send(|| self.request(method.clone(), &path).header(ACCEPT, &known).timeout(DEADLINE))
-            .await
-    }
-
-    async fn blob(&self, digest: Digest, offset: u64) -> Result<Response> {
-        let request = || {
-            let request = self.request(Method::GET, &format!("blobs/{}", digest.oci()));
-            if offset == 0 { request } else { request.header(RANGE, format!("bytes={offset}-")) }
-        };
-        // A deadline on the request itself would also cover the body, however large.
-        let response = tokio::time::timeout(DEADLINE * 2, self.send(request)).await;
-        let response = response.map_err(|silence| self.connection.out_of_reach(&silence))??;
-        Ok(self.accepted(response, "read").await?)
-    }
-
-    /// Where to put the blob, or nothing if the registry could link to a copy that it has.
-    async fn start_upload(&self, path: &str, digest: Digest) -> Result<Option<Url>> {
-        let request =
-            || self.request(Method::POST, path).header(CONTENT_LENGTH, 0).timeout(DEADLINE);
-        let response = self.accepted(self.send(request).await?, "push to").await?;
-        if response.status() == StatusCode::CREATED {
-            return Ok(None);
-        }
-        let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
-        let url = location.and_then(|location| response.url().join(location).ok());
-        let mut url = url.with_context(|| format!("{} took no upload", self.reference.registry))?;
-        url.query_pairs_mut().append_pair("digest", &digest.oci());
-        Ok(Some(url))
     }
 }
 

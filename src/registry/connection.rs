@@ -18,7 +18,7 @@ use super::auth::{self, Challenge};
 use super::http::{self, Backoff, is_passing};
 use super::reference::HUB;
 use crate::environment::Environment;
-use crate::error::Problem;
+use crate::error::{Problem, root_cause};
 
 /// For a request or an answer that is small.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -30,11 +30,12 @@ pub struct Connection {
     pub base: Url,
     registry: String,
     keychain: Keychain,
-    session: Mutex<Session>,
+    access: Mutex<Access>,
 }
 
+/// How the registry wants a login, and what has been got for each set of scopes.
 #[derive(Default)]
-struct Session {
+struct Access {
     challenge: Option<Challenge>,
     authorizations: HashMap<String, HeaderValue>,
 }
@@ -60,8 +61,8 @@ impl Connection {
             greeting = greet(&base).await;
         }
         let challenge = Challenge::of(&greeting.map_err(|error| out_of_reach(registry, &error))?);
-        let session = Mutex::new(Session { challenge, ..Session::default() });
-        Ok(Self { http, base, registry: registry.to_owned(), keychain, session })
+        let access = Mutex::new(Access { challenge, ..Access::default() });
+        Ok(Self { http, base, registry: registry.to_owned(), keychain, access })
     }
 
     /// Sends what `request` makes, again if the failure may pass, and returns the last answer.
@@ -73,8 +74,7 @@ impl Connection {
         let mut backoff = Backoff::default();
         loop {
             let outcome = self.send_once(scopes, &request).await?;
-            let passing = outcome.as_ref().map_or(true, |answer| is_passing(answer.status()));
-            if !passing || !backoff.pause(outcome.as_ref().ok()).await {
+            if !backoff.will_retry(&outcome).await {
                 return Ok(outcome?);
             }
         }
@@ -104,18 +104,18 @@ impl Connection {
             }
             // The token has expired, or this repository asks for more than the registry did.
             challenged = true;
-            let mut session = self.session.lock().await;
-            session.authorizations.remove(scopes);
-            session.challenge = Challenge::of(&response).or(session.challenge.take());
+            let mut access = self.access.lock().await;
+            access.authorizations.remove(scopes);
+            access.challenge = Challenge::of(&response).or(access.challenge.take());
         }
     }
 
     async fn authorization(&self, scopes: &str) -> Result<Option<HeaderValue>> {
-        let mut session = self.session.lock().await;
-        if let Some(known) = session.authorizations.get(scopes) {
+        let mut access = self.access.lock().await;
+        if let Some(known) = access.authorizations.get(scopes) {
             return Ok(Some(known.clone()));
         }
-        let Some(challenge) = &session.challenge else { return Ok(None) };
+        let Some(challenge) = &access.challenge else { return Ok(None) };
         let login = self.keychain.get(&self.registry).await?;
         let authorization = match (challenge, login.as_ref()) {
             (_, Some(login)) if !login.registry_token.is_empty() => {
@@ -127,11 +127,11 @@ impl Connection {
                     let cause = format!("it wants the login sent unencrypted, to {realm}");
                     return Err(self.refused(&cause).into());
                 }
-                let request = || auth::token_request(&self.http, (realm, service), scopes, login);
+                let request = || auth::token_request(&self.http, realm, service, scopes, login);
                 Some(self.token(request).await?)
             }
         };
-        session.authorizations.extend(authorization.clone().map(|value| (scopes.into(), value)));
+        access.authorizations.extend(authorization.clone().map(|value| (scopes.into(), value)));
         Ok(authorization)
     }
 
@@ -139,8 +139,7 @@ impl Connection {
         let mut backoff = Backoff::default();
         let response = loop {
             let outcome = request().timeout(DEADLINE).send().await;
-            let passing = outcome.as_ref().map_or(true, |answer| is_passing(answer.status()));
-            if !passing || !backoff.pause(outcome.as_ref().ok()).await {
+            if !backoff.will_retry(&outcome).await {
                 break outcome.map_err(|error| self.out_of_reach(&error))?;
             }
         };
@@ -183,7 +182,7 @@ impl Connection {
 }
 
 fn out_of_reach(registry: &str, cause: &(dyn std::error::Error + 'static)) -> Problem {
-    let root = anyhow::Chain::new(cause).last().unwrap_or(cause).to_string();
+    let root = root_cause(cause).to_string();
     let hint = if root.contains("certificate") {
         format!("put its authority's certificate in /etc/docker/certs.d/{registry}/ca.crt")
     } else {

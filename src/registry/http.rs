@@ -78,6 +78,12 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Whether `outcome` is a failure that may pass, and tries are left. If so, it has waited.
+    pub(super) async fn will_retry<E>(&mut self, outcome: &Result<Response, E>) -> bool {
+        let response = outcome.as_ref().ok();
+        response.is_none_or(|response| is_passing(response.status())) && self.pause(response).await
+    }
+
     /// Waits, for as long as `response` asks if it does. Returns false when it is time to give up.
     pub async fn pause(&mut self, response: Option<&Response>) -> bool {
         if self.pauses == RETRIES {

@@ -8,11 +8,14 @@ mod docker_config;
 mod http;
 pub mod imagetools;
 mod manifest;
+mod platform;
 mod reference;
+mod repository;
 
 pub use client::{Blob, Client};
 pub use credentials::{Credentials, Keychain};
 pub use docker_config::DockerConfig;
 pub use http::{Backoff, http_client, is_passing, tls_provider};
-pub use manifest::{Descriptor, Document, Manifest, Platform, media_type};
+pub use manifest::{Descriptor, Document, Manifest, media_type};
+pub use platform::Platform;
 pub use reference::Reference;

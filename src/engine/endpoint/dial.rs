@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::Tls;
 use super::command::Command;
-use crate::error::Problem;
+use crate::error::{Problem, root_cause};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
@@ -55,7 +55,7 @@ impl Transport {
 
     /// The problem to report when `cause` keeps `daemon` from answering.
     pub fn out_of_reach(&self, daemon: &str, cause: &(dyn Error + 'static)) -> Problem {
-        let root = anyhow::Chain::new(cause).last().unwrap_or(cause);
+        let root = root_cause(cause);
         let denied = root
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);

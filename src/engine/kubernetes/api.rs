@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::Settings;
 use crate::environment::Environment;
-use crate::error::Problem;
+use crate::error::{Problem, root_cause};
 
 /// Nothing is read or dialled until the first request.
 pub struct Server {
@@ -47,7 +47,7 @@ impl Server {
     pub fn explain(&self, error: kube::Error) -> Problem {
         let name = &self.name;
         let kube::Error::Api(status) = &error else {
-            let root = anyhow::Chain::new(&error).last().unwrap_or(&error);
+            let root = root_cause(&error);
             return Problem::unreachable(format!("cannot reach the cluster {name}: {root}"))
                 .hint("check that `kubectl` reaches it with the same context");
         };
