@@ -102,8 +102,8 @@ impl Inspect {
         let document = client.manifest(&reference).await?;
         match template {
             Some(template) => {
-                let image = (self.name.as_str(), &reference);
-                ui::print(imagetools::render(client, image, &document, &template).await?)
+                let text = imagetools::render(client, &self.name, &reference, &document, &template);
+                ui::print(text.await?)
             }
             None if self.raw => ui::print(&document.bytes),
             None => ui::print(imagetools::describe(&reference, &document)),

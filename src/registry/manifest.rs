@@ -123,6 +123,15 @@ impl Document {
         let bytes = Bytes::from(indented_json(&manifest));
         Self { descriptor: Descriptor::of(&manifest.media_type, &bytes), manifest, bytes }
     }
+
+    /// What it lists if it is an index, and else itself alone.
+    pub fn entries(&self) -> &[Descriptor] {
+        if self.descriptor.is_index() {
+            self.manifest.children()
+        } else {
+            std::slice::from_ref(&self.descriptor)
+        }
+    }
 }
 
 /// JSON to the byte as Go indents it, which escapes what is special in HTML.

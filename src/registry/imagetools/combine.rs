@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
 
+use super::{Annotation, Request, Source};
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::registry::media_type::{DOCKER_LIST, OCI_INDEX};
@@ -14,74 +15,6 @@ use crate::registry::{Blob, Client, Descriptor, Document, Manifest, Platform, Re
 
 const COPIES_AT_ONCE: usize = 4;
 const DEEPEST_INDEX: usize = 8;
-
-pub struct Request {
-    pub sources: Vec<Source>,
-    pub tags: Vec<Reference>,
-    pub annotations: Vec<Annotation>,
-    pub platforms: Vec<Platform>,
-    pub prefer_index: bool,
-}
-
-pub enum Source {
-    Image(Reference),
-    /// A manifest in the one repository that the tags and other sources name.
-    Descriptor(Box<Descriptor>),
-}
-
-impl Source {
-    /// Reads a reference, a digest, or a descriptor in JSON.
-    pub fn parse(text: &str) -> Result<Self, Problem> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let descriptor = if text.starts_with('{') {
-            serde_json::from_str(text).map_err(|error| error.to_string())
-        } else if text.starts_with("sha256:") {
-            let digest = text.parse::<Digest>().map_err(|error| error.to_string());
-            digest.map(|digest| Descriptor::new("", digest, 0))
-        } else {
-            return text.parse().map(Self::Image);
-        };
-        descriptor.map(|descriptor| Self::Descriptor(Box::new(descriptor))).map_err(|cause| {
-            Problem::invalid(format!("cannot read a source: {cause}"))
-                .hint("give a reference, a digest, or a descriptor in JSON")
-        })
-    }
-}
-
-pub struct Annotation {
-    on_index: bool,
-    platform: Option<Platform>,
-    key: String,
-    value: String,
-}
-
-impl Annotation {
-    /// Reads `LEVEL[,LEVEL]:KEY=VALUE`.
-    pub fn parse(text: &str) -> Result<Vec<Self>, Problem> {
-        let invalid = || {
-            Problem::invalid(format!("cannot add the annotation `{text}`")).hint(
-                "write `index:KEY=VALUE` or `manifest-descriptor[PLATFORM]:KEY=VALUE`, \
-                 as the manifests themselves are not changed",
-            )
-        };
-        let (name, value) = text.split_once('=').ok_or_else(invalid)?;
-        let (levels, key) = name.split_once(':').ok_or_else(invalid)?;
-        let annotation = |level: &str| {
-            let (level, platform) = match level.strip_suffix(']').and_then(|l| l.split_once('[')) {
-                Some((level, platform)) => (level, Some(Platform::parse(platform)?)),
-                None => (level, None),
-            };
-            let (on_index, key, value) = (level == "index", key.to_owned(), value.to_owned());
-            (on_index || level == "manifest-descriptor").then_some(Self {
-                on_index,
-                platform,
-                key,
-                value,
-            })
-        };
-        levels.split(',').map(annotation).collect::<Option<_>>().ok_or_else(invalid)
-    }
-}
 
 /// The new manifest, and where each of its parts is to be found.
 pub struct Combination {
@@ -97,33 +30,18 @@ impl Combination {
         let offered = entries.len();
         keep_platforms(&mut entries, &request.platforms)?;
         let parts = entries.values().map(|(from, entry)| from.with_digest(entry.digest)).collect();
-        let mut entries: Vec<_> = entries.into_values().map(|(_, entry)| entry).collect();
+        let entries: Vec<_> = entries.into_values().map(|(_, entry)| entry).collect();
 
+        let needs_no_index = |only: &Document| {
+            request.annotations.is_empty() && (only.descriptor.is_index() || !request.prefer_index)
+        };
         let document = match &sources[..] {
-            [(_, only)]
-                if request.annotations.is_empty()
-                    && (only.descriptor.is_index() || !request.prefer_index) =>
-            {
-                match entries.len() == offered {
-                    true => only.clone(),
-                    false => {
-                        Document::of(Manifest { manifests: Some(entries), ..only.manifest.clone() })
-                    }
-                }
+            // Its exact bytes, and so its digest.
+            [(_, only)] if needs_no_index(only) && entries.len() == offered => only.clone(),
+            [(_, only)] if needs_no_index(only) => {
+                Document::of(Manifest { manifests: Some(entries), ..only.manifest.clone() })
             }
-            _ => {
-                let annotations = annotate(&mut entries, &request.annotations);
-                // Docker's format has no annotations, so asking for one asks for OCI's.
-                let is_dockers = request.annotations.is_empty()
-                    && entries.iter().all(|e| e.media_type.starts_with("application/vnd.docker."));
-                Document::of(Manifest {
-                    schema_version: 2,
-                    media_type: if is_dockers { DOCKER_LIST } else { OCI_INDEX }.to_owned(),
-                    manifests: Some(entries),
-                    annotations,
-                    ..Manifest::default()
-                })
-            }
+            _ => new_index(entries, &request.annotations),
         };
         Ok(Self { document, parts })
     }
@@ -148,7 +66,7 @@ async fn fetch(
 ) -> Result<(Reference, Document)> {
     let reference = match source {
         Source::Image(reference) => reference.clone(),
-        Source::Descriptor(given) => only_repository(request)?.with_digest(given.digest),
+        Source::Descriptor(given) => request.only_repository()?.with_digest(given.digest),
     };
     let mut document = client.manifest(&reference).await?;
     let descriptor = &mut document.descriptor;
@@ -171,25 +89,13 @@ async fn fetch(
     Ok((reference, document))
 }
 
-fn only_repository(request: &Request) -> Result<&Reference, Problem> {
-    let images = request.sources.iter().filter_map(|source| match source {
-        Source::Image(reference) => Some(reference),
-        Source::Descriptor(_) => None,
-    });
-    let mut named = request.tags.iter().chain(images);
-    named.next().filter(|first| named.all(|other| other.name() == first.name())).ok_or_else(|| {
-        Problem::invalid("a source that is only a digest needs exactly one repository to be named")
-            .hint("write it as `REPOSITORY@sha256:...`")
-    })
-}
-
+/// The images to list, each once and with the source that it came from.
 type Entries<'a> = IndexMap<Digest, (&'a Reference, Descriptor)>;
 
 fn entries(sources: &[(Reference, Document)]) -> Entries<'_> {
     let mut entries = Entries::new();
-    for (reference, Document { descriptor, manifest, .. }) in sources {
-        let own = std::slice::from_ref(descriptor);
-        for offered in if descriptor.is_index() { manifest.children() } else { own } {
+    for (reference, document) in sources {
+        for offered in document.entries() {
             let (_, entry) = entries.entry(offered.digest).or_insert((reference, offered.clone()));
             entry.platform = offered.platform.clone().or(entry.platform.take());
             entry.annotations.extend(offered.annotations.clone());
@@ -210,10 +116,22 @@ fn keep_platforms(entries: &mut Entries<'_>, wanted: &[Platform]) -> Result<(), 
         entries.values().filter(|(_, e)| fits(e)).map(|(_, e)| e.digest).collect();
     entries.retain(|_, (_, entry)| kept.contains(&entry.attests().unwrap_or(entry.digest)));
     if entries.is_empty() {
-        Err(Problem::failed("no source is for any of those platforms"))
-    } else {
-        Ok(())
+        return Err(Problem::failed("no source is for any of those platforms"));
     }
+    Ok(())
+}
+
+fn new_index(mut entries: Vec<Descriptor>, annotations: &[Annotation]) -> Document {
+    // Docker's format has no annotations, so asking for one asks for OCI's.
+    let is_dockers = annotations.is_empty()
+        && entries.iter().all(|entry| entry.media_type.starts_with("application/vnd.docker."));
+    Document::of(Manifest {
+        schema_version: 2,
+        media_type: if is_dockers { DOCKER_LIST } else { OCI_INDEX }.to_owned(),
+        annotations: annotate(&mut entries, annotations),
+        manifests: Some(entries),
+        ..Manifest::default()
+    })
 }
 
 /// Annotates the entries, and returns the annotations of the index itself.

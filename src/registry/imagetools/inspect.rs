@@ -1,4 +1,4 @@
-//! What `imagetools inspect` shows, laid out as buildx lays it out because scripts cut it up.
+//! `imagetools inspect --format`: fetches what a template can see of an image, and runs it.
 
 use std::collections::BTreeMap;
 
@@ -8,56 +8,19 @@ use base64::prelude::BASE64_STANDARD;
 use futures::future::try_join_all;
 use serde_json::{Value as Json, json};
 
-use super::Template;
-use super::shape::{ONE_PLATFORM, SEVERAL_PLATFORMS, Value};
+use super::shape::{ONE_PLATFORM, SEVERAL_PLATFORMS};
+use super::value::Value;
+use super::{Template, describe};
 use crate::registry::{Client, Descriptor, Document, Platform, Reference};
 
 const PROVENANCE: &str = "https://slsa.dev/provenance/";
 const SBOM: &str = "https://spdx.dev/Document";
 
-/// The summary that is shown without `--format`.
-pub fn describe(reference: &Reference, document: &Document) -> String {
-    let Descriptor { media_type, digest, .. } = &document.descriptor;
-    let mut text = format!("Name:      {reference}\nMediaType: {media_type}\n");
-    text += &format!("Digest:    {}\n", digest.oci());
-    if !document.descriptor.is_index() {
-        return text;
-    }
-    text += "           \nManifests: \n";
-    let mut rows = Vec::new();
-    for (position, child) in document.manifest.children().iter().enumerate() {
-        let name = Reference { digest: Some(child.digest), ..reference.clone() };
-        rows.extend((position > 0).then(Default::default));
-        rows.push(("  Name:".to_owned(), name.to_string()));
-        rows.push(("  MediaType:".to_owned(), child.media_type.clone()));
-        let Some(platform) = &child.platform else { continue };
-        let details = [
-            ("  Platform:", platform.to_string()),
-            ("  OSVersion:", platform.os_version.clone()),
-            ("  OSFeatures:", platform.os_features.join(", ")),
-            ("  URLs:", child.urls.join(", ")),
-        ];
-        let details = details.into_iter().filter(|(_, value)| !value.is_empty());
-        rows.extend(details.map(|(label, value)| (label.to_owned(), value)));
-        if !child.annotations.is_empty() {
-            rows.push(("  Annotations:".to_owned(), String::new()));
-            let annotations = child.annotations.iter();
-            text += &aligned(std::mem::take(&mut rows));
-            text += &aligned(annotations.map(|(k, v)| (format!("    {k}:"), v.clone())).collect());
-        }
-    }
-    text + &aligned(rows)
-}
-
-fn aligned(rows: Vec<(String, String)>) -> String {
-    let width = rows.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
-    rows.iter().map(|(label, value)| format!("{label:width$} {value}\n")).collect()
-}
-
 /// Runs `template` on the image that the user called `name`. It fetches only what that can use.
 pub async fn render(
     client: &Client,
-    (name, reference): (&str, &Reference),
+    name: &str,
+    reference: &Reference,
     document: &Document,
     template: &Template,
 ) -> Result<String> {
@@ -100,10 +63,7 @@ impl Reader<'_> {
         if paths.all(|path| !path.starts_with(['.', '$']) || path.starts_with(".Manifest")) {
             return Ok(Vec::new());
         }
-        let all = match self.document.descriptor.is_index() {
-            true => self.document.manifest.children(),
-            false => std::slice::from_ref(&self.document.descriptor),
-        };
+        let all = self.document.entries();
         let images = all.iter().filter(|child| child.attests().is_none() && !child.is_index());
         try_join_all(images.map(|image| self.image(image))).await
     }

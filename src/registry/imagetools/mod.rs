@@ -1,11 +1,16 @@
 //! Looks at images in registries, and joins them under new tags, without pulling any.
 
 mod combine;
+mod describe;
 mod inspect;
+mod request;
 mod shape;
 mod syntax;
 mod template;
+mod value;
 
-pub use combine::{Annotation, Combination, Request, Source};
-pub use inspect::{describe, render};
+pub use combine::Combination;
+pub use describe::describe;
+pub use inspect::render;
+pub use request::{Annotation, Request, Source};
 pub use template::Template;

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use serde_json::Value as Json;
 
-use super::shape::Value;
 use super::syntax::{self, Block, Node, Pipeline, Term};
+use super::value::Value;
 use crate::error::Problem;
 use crate::registry::manifest::indented_json;
 
