@@ -29,11 +29,12 @@ impl Captured {
     }
 }
 
+/// Runs `command` to its end.
 pub async fn capture(container: &dyn Container, command: Command) -> Result<Captured> {
     collect(container.spawn(command).await?).await
 }
 
-pub async fn collect(mut process: Process) -> Result<Captured> {
+pub(super) async fn collect(mut process: Process) -> Result<Captured> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     while let Some(chunk) = process.output.try_next().await? {
         match chunk {

@@ -22,21 +22,28 @@ pub fn deadline(environment: &Environment) -> Result<Duration> {
 
 /// The hosts at `addresses`, each once, or with none the engine that Docker would use.
 pub fn hosts(addresses: &[String], environment: &Environment) -> Result<Vec<Arc<dyn Host>>> {
-    let named = addresses.iter().map(|address| Some(address.as_str()));
+    let deadline = deadline(environment)?;
+    if addresses.is_empty() {
+        return Ok(vec![host(None, environment, deadline)?]);
+    }
     let mut hosts: Vec<Arc<dyn Host>> = Vec::new();
-    for address in named.chain(addresses.is_empty().then_some(None)) {
-        let deadline = deadline(environment)?;
-        let host: Arc<dyn Host> = match address.filter(|it| it.starts_with(kubernetes::SCHEME)) {
-            Some(address) => Arc::new(Cluster::new(address, environment, deadline)?),
-            None => Arc::new(DockerHost::new(
-                Endpoint::resolve(address, environment)?,
-                environment,
-                deadline,
-            )),
-        };
+    for address in addresses {
+        let host = host(Some(address), environment, deadline)?;
         if hosts.iter().all(|known| known.name() != host.name()) {
             hosts.push(host);
         }
     }
     Ok(hosts)
+}
+
+fn host(
+    address: Option<&str>,
+    environment: &Environment,
+    deadline: Duration,
+) -> Result<Arc<dyn Host>> {
+    if let Some(address) = address.filter(|address| address.starts_with(kubernetes::SCHEME)) {
+        return Ok(Arc::new(Cluster::new(address, environment, deadline)?));
+    }
+    let endpoint = Endpoint::resolve(address, environment)?;
+    Ok(Arc::new(DockerHost::new(endpoint, environment, deadline)))
 }

@@ -1,4 +1,5 @@
-//! Container engines and BuildKit.
+//! Where work runs. Jobs go to a [`host::Host`], which is a Docker engine or a Kubernetes cluster,
+//! and targets to a [`builder`], through the client in [`buildkit`].
 
 pub mod builder;
 pub mod buildkit;
@@ -8,3 +9,4 @@ pub mod docker;
 pub mod endpoint;
 pub mod host;
 mod kubernetes;
+mod prelude;

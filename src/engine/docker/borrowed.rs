@@ -6,12 +6,13 @@ use bollard::models::ContainerInspectResponse;
 use super::DockerHost;
 use super::container::DockerContainer;
 use super::exec::Setting;
-use super::keeper::Greeting;
 use crate::engine::host::{Container, ContainerSpec};
+use crate::engine::prelude::Greeting;
 
 /// Marks every process of one stay, as the API has no way to kill a command.
 const TAG_VARIABLE: &str = "VBAKE_JOB_TAG";
 
+/// Takes the tag, the working folder, whether that is `fresh` or `kept`, and the temporary folder.
 const STAY: &str = r#"
 mkdir -p "$2" || exit
 mkdir -m 1777 "$4" 2>/dev/null
@@ -33,6 +34,7 @@ pub struct Existing {
     pub user: String,
     name: String,
     is_running: bool,
+    /// The paths at which it has folders of its machine, as opposed to volumes.
     mounted: Vec<String>,
 }
 
@@ -85,12 +87,14 @@ async fn enter(
     env.push((TAG_VARIABLE.into(), tag.clone()));
     // A compiler that is killed cannot remove its temporary files.
     let temporary = format!("/tmp/vbake-{}-tmp", &tag[..12]);
-    let is_chosen = env.iter().any(|(name, _)| name == "TMPDIR")
+    let has_tmpdir = env.iter().any(|(name, _)| name == "TMPDIR")
         || existing.env.iter().any(|pair| pair.starts_with("TMPDIR="));
-    env.extend((!is_chosen).then(|| ("TMPDIR".into(), temporary.clone())));
-    let mut host_folders = existing.mounted;
+    if !has_tmpdir {
+        env.push(("TMPDIR".into(), temporary.clone()));
+    }
     // A fresh folder is ours wherever it lies.
-    host_folders.retain(|_| spec.workdir.is_some());
+    let is_fresh = spec.workdir.is_none();
+    let host_folders = if is_fresh { Vec::new() } else { existing.mounted };
     let mut container = DockerContainer {
         host,
         id: existing.id,
@@ -98,16 +102,16 @@ async fn enter(
         setting: Setting { user: spec.user.clone(), workdir: Some(workdir.clone()), env },
         workdir: workdir.clone(),
         host_folders,
-        greeting: Greeting { owner: (0, 0), oom_kills: 0 },
+        greeting: Greeting::default(),
         keepers: Vec::new(),
     };
 
     // The same user as the job, for no other may read its processes' variables.
     let setting = Setting { user: spec.user, ..Setting::root() };
-    let lifetime = if spec.workdir.is_some() { "kept" } else { "fresh" };
+    let lifetime = if is_fresh { "fresh" } else { "kept" };
     let arguments = [&format!("{TAG_VARIABLE}={tag}"), &workdir, lifetime, &temporary];
     let doing = format!("make `{workdir}` in the container `{}`", existing.name);
-    container.greeting = container.keep(&setting, (STAY, &arguments), b"", &doing).await?;
+    container.greeting = container.keep(&setting, STAY, &arguments, b"", &doing).await?;
     container.add_secrets(&spec.secrets).await?;
     Ok(container)
 }

@@ -9,16 +9,19 @@ use bollard::query_parameters::{
 };
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
 
 use super::exec::{self, Setting};
-use super::keeper::{Greeting, Keeper, PRELUDE};
+use super::keeper::Keeper;
 use super::{DockerHost, owned};
 use crate::engine::capture::capture;
 use crate::engine::host::{ByteStream, Command, Container, Process, Secret};
+use crate::engine::prelude::{Greeting, PRELUDE};
 
-/// The exit code of a process that SIGKILL ended.
-const KILLED: i64 = 137;
+/// How long after a command is killed its container may yet turn out to have stopped with it.
+const STOP_LAG: Duration = Duration::from_millis(500);
 
+/// Takes the secret's id, its size and its owner.
 const KEEP_SECRET: &str = r#"
 file=/run/secrets/$1
 mkdir -p /run/secrets || exit
@@ -41,11 +44,13 @@ pub(super) struct DockerContainer {
 }
 
 impl DockerContainer {
-    /// Starts a keeper that runs `script`, with `input` waiting for it.
+    /// Starts a keeper that runs `script`, with `input` waiting for it. `doing` completes
+    /// "cannot ..." if it fails.
     pub(super) async fn keep(
         &mut self,
         setting: &Setting,
-        (script, arguments): (&str, &[&str]),
+        script: &str,
+        arguments: &[&str],
         input: &[u8],
         doing: &str,
     ) -> Result<Greeting> {
@@ -62,16 +67,10 @@ impl DockerContainer {
     /// Passes each secret through a pipe, so that it is in no command line or configuration.
     pub(super) async fn add_secrets(&mut self, secrets: &[Secret]) -> Result<()> {
         let (user, group) = self.greeting.owner;
+        let owner = format!("{user}:{group}");
         for Secret { id, value } in secrets {
-            let arguments = [id, &value.len().to_string(), &format!("{user}:{group}")];
-            let doing = format!("place the secret `{id}`");
-            self.keep(
-                &Setting::root(),
-                (KEEP_SECRET, &arguments.map(String::as_str)),
-                value,
-                &doing,
-            )
-            .await?;
+            let (size, doing) = (value.len().to_string(), format!("place the secret `{id}`"));
+            self.keep(&Setting::root(), KEEP_SECRET, &[id, &size, &owner], value, &doing).await?;
         }
         Ok(())
     }
@@ -100,8 +99,7 @@ impl Container for DockerContainer {
         };
         let exit = async move {
             let code = process.exit.await?;
-            let moment = Duration::from_millis(500);
-            if code == KILLED && tokio::time::timeout(moment, stopped.cancelled()).await.is_ok() {
+            if code == Process::KILLED && timeout(STOP_LAG, stopped.cancelled()).await.is_ok() {
                 return Err(vanished.into());
             }
             Ok(code)
@@ -124,7 +122,9 @@ impl Container for DockerContainer {
 
     async fn memory_in_use(&self) -> Option<u64> {
         // A borrowed container's figure would include other people's work.
-        self.is_owned.then_some(())?;
+        if !self.is_owned {
+            return None;
+        }
         let options = StatsOptions { stream: false, one_shot: true };
         let sample = self.host.docker.stats(&self.id, Some(options)).boxed().next().await?.ok()?;
         let counters = sample.memory_stats?.stats?;

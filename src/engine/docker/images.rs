@@ -50,12 +50,12 @@ pub(super) async fn pull(
         problem.hint.get_or_insert(hint.into());
         return Err(problem.into());
     }
-    let pulled = find(host, reference, platform).await?.ok_or_else(|| {
+    let unfit = || {
         let wanted = platform.unwrap_or_default();
         Problem::failed(format!("{} has no `{reference}` for {wanted}", host.name()))
             .hint("name an image of that platform alone, by its digest, or change `platform`")
-    });
-    Ok(pulled?)
+    };
+    Ok(find(host, reference, platform).await?.ok_or_else(unfit)?)
 }
 
 /// `doing` completes "cannot ...".
@@ -66,8 +66,6 @@ pub(super) fn refusal(doing: &str, cause: Problem) -> Problem {
     // The engine passes on the registry's trouble only as text.
     let signs = ["dial tcp", "timeout", "Timeout", "connection re", "unexpected HTTP status: 5"];
     let message = format!("cannot {doing}: {cause}");
-    match signs.iter().any(|sign| cause.message.contains(sign)) {
-        true => Problem::unreachable(message),
-        false => Problem::failed(message),
-    }
+    let is_network = signs.iter().any(|sign| cause.message.contains(sign));
+    if is_network { Problem::unreachable(message) } else { Problem::failed(message) }
 }

@@ -11,23 +11,14 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::host::Output;
+use crate::engine::prelude::Greeting;
 use crate::error::Problem;
-
-/// Shell functions for keepers' scripts. They use only built-in commands.
-pub const PRELUDE: &str = include_str!("keeper.sh");
 
 const GREETING_LIMIT: usize = 4096;
 
 pub(super) struct Keeper {
     input: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
     ended: CancellationToken,
-}
-
-/// What the script's `greet` prints once it has set up.
-#[derive(Clone, Copy)]
-pub struct Greeting {
-    pub owner: (u32, u32),
-    pub oom_kills: u32,
 }
 
 impl Keeper {
@@ -67,13 +58,5 @@ impl Keeper {
         if input.write_all(b"\n").await.is_ok() && input.flush().await.is_ok() {
             self.ended.cancelled().await;
         }
-    }
-}
-
-impl Greeting {
-    pub fn find(said: &str) -> Option<Self> {
-        let (line, _) = said.split_once("vbake-ready ")?.1.split_once('\n')?;
-        let mut numbers = line.split(' ').map(|number| number.parse().ok());
-        Some(Self { owner: (numbers.next()??, numbers.next()??), oom_kills: numbers.next()?? })
     }
 }

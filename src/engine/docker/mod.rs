@@ -14,21 +14,17 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use bollard::Docker;
+use bollard::errors::Error as DockerError;
 use bollard::query_parameters::{ListContainersOptions, PruneVolumesOptions};
 use tokio_util::task::TaskTracker;
 
-use super::endpoint::Endpoint;
-use super::host::{Capacity, Container, ContainerSpec, Host, Image, ImageContent, within};
+pub use self::borrowed::Existing;
+use super::endpoint::{ApiVersion, Endpoint};
+use super::host::{Capacity, Container, ContainerSpec, Host, Image, ImageContent, Tenant, within};
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::registry::Keychain;
 
-pub use self::borrowed::Existing;
-pub(super) use self::keeper::{Greeting, PRELUDE};
-
-const STORE_LABEL: &str = "vbake.store";
-const RUN_LABEL: &str = "vbake.run";
-const STEP_LABEL: &str = "vbake.step";
 const CACHE_LABEL: &str = "vbake.cache";
 
 /// Clones share their connections and their cleaning up.
@@ -59,7 +55,7 @@ impl DockerHost {
     pub async fn prune_caches(&self) -> Result<u64> {
         let mut filters = with_label(CACHE_LABEL);
         // From this version on, named volumes are spared unless asked for.
-        if self.endpoint.api_version().await? >= super::endpoint::ApiVersion(1, 42) {
+        if self.endpoint.api_version().await? >= ApiVersion(1, 42) {
             filters.insert("all".into(), vec!["true".into()]);
         }
         let options = PruneVolumesOptions { filters: Some(filters) };
@@ -67,27 +63,21 @@ impl DockerHost {
         Ok(pruned.space_reclaimed.unwrap_or_default() as u64)
     }
 
-    async fn call<T>(
-        &self,
-        request: impl Future<Output = Result<T, bollard::errors::Error>>,
-    ) -> Result<T> {
+    /// Awaits a request, and explains its failure.
+    async fn call<T>(&self, request: impl Future<Output = Result<T, DockerError>>) -> Result<T> {
         Ok(request.await.map_err(|error| self.endpoint.explain(error))?)
     }
 
     /// As [`Self::call`], for something that may not exist.
     async fn find<T>(
         &self,
-        request: impl Future<Output = Result<T, bollard::errors::Error>>,
+        request: impl Future<Output = Result<T, DockerError>>,
     ) -> Result<Option<T>> {
-        let found = async {
-            match request.await {
-                Err(bollard::errors::Error::DockerResponseServerError {
-                    status_code: 404, ..
-                }) => Ok(None),
-                outcome => outcome.map(Some),
-            }
-        };
-        self.call(found).await
+        match request.await {
+            Ok(found) => Ok(Some(found)),
+            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+            Err(error) => Err(self.endpoint.explain(error).into()),
+        }
     }
 
     /// Runs `setup` to its end even if the caller is cancelled, so that what it makes is dropped,
@@ -116,13 +106,11 @@ impl Host for DockerHost {
             "armv7l" => "arm",
             other => other,
         };
+        let system = info.os_type.as_deref().unwrap_or("linux");
         Ok(Capacity {
             cpus: info.ncpu.unwrap_or(1) as f64,
             memory: info.mem_total.unwrap_or_default() as u64,
-            platforms: vec![format!(
-                "{}/{architecture}",
-                info.os_type.as_deref().unwrap_or("linux")
-            )],
+            platforms: vec![format!("{system}/{architecture}")],
         })
     }
 
@@ -157,15 +145,18 @@ impl Host for DockerHost {
         store: &str,
         is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
     ) -> Result<usize> {
-        let filters = Some(with_label(&format!("{STORE_LABEL}={store}")));
+        let filters = Some(with_label(&format!("{}={store}", Tenant::STORE_LABEL)));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let listed = self.call(self.docker.list_containers(Some(options))).await?;
         let abandoned = listed.into_iter().filter_map(|container| {
-            let run = container.labels.as_ref()?.get(RUN_LABEL)?;
+            let run = container.labels.as_ref()?.get(Tenant::RUN_LABEL)?;
             container.id.filter(|_| !is_live(run))
         });
-        let removing = abandoned.map(|id| self.cleanups.spawn(owned::remove(self.clone(), id)));
-        Ok(Vec::from_iter(removing).len())
+        let abandoned: Vec<String> = abandoned.collect();
+        for id in &abandoned {
+            self.cleanups.spawn(owned::remove(self.clone(), id.clone()));
+        }
+        Ok(abandoned.len())
     }
 
     async fn settle(&self) {

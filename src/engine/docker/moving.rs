@@ -25,6 +25,7 @@ impl DockerHost {
         Ok(known.into_iter().flatten().find(|name| !is_local_name(name)))
     }
 
+    /// Pushes `image` as `target`, a name that it bears here only meanwhile.
     pub async fn push_image(&self, image: &Image, target: &Reference) -> Result<()> {
         let tags = self.call(self.docker.inspect_image(&image.pinned)).await?.repo_tags;
         self.tag(&image.pinned, target).await?;
@@ -48,15 +49,10 @@ impl DockerHost {
         let login = self.keychain.for_engine(&target.registry).await?;
         let options = PushImageOptions { tag: target.tag.clone(), ..Default::default() };
         let progress = self.docker.push_image(&target.name(), Some(options), Some(login));
-        progress.try_for_each(|_| future::ok(())).await.map_err(|error| {
-            let problem = images::refusal(
-                &format!("push to {}", target.name()),
-                self.endpoint.explain(error),
-            );
-            problem
-                .hint(format!("check that {} can reach it, and your `docker login`", self.name()))
-                .into()
-        })
+        let Err(error) = progress.try_for_each(|_| future::ok(())).await else { return Ok(()) };
+        let doing = format!("push to {}", target.name());
+        let hint = format!("check that {} can reach it, and your `docker login`", self.name());
+        Err(images::refusal(&doing, self.endpoint.explain(error)).hint(hint).into())
     }
 
     /// Streams `image` here from `source`, under its [`copy_name`].
@@ -70,10 +66,12 @@ impl DockerHost {
 
         let options = ImportImageOptions { quiet: true, ..Default::default() };
         let lines = self.docker.import_image_stream(options, archive, None);
-        let said = self
-            .call(lines.map_ok(|line| line.stream.unwrap_or_default()).try_collect::<String>())
-            .await;
-        let said = broken.get().map_or(said, |problem| Err(problem.clone().into()))?;
+        let text = lines.map_ok(|line| line.stream.unwrap_or_default()).try_collect::<String>();
+        let said = self.call(text).await;
+        if let Some(problem) = broken.get() {
+            return Err(problem.clone().into());
+        }
+        let said = said?;
         let loaded =
             said.lines().find_map(|line| line.strip_prefix("Loaded image")?.split_once(": "));
         let (_, id) =

@@ -1,6 +1,7 @@
 //! A container made for one job. It removes itself if vbake dies.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use anyhow::Result;
 use bollard::models::{
@@ -13,9 +14,10 @@ use bollard::query_parameters::{
 
 use super::container::DockerContainer;
 use super::exec::{self, Setting};
-use super::keeper::{Greeting, Keeper, PRELUDE};
-use super::{CACHE_LABEL, DockerHost, RUN_LABEL, STEP_LABEL, STORE_LABEL};
-use crate::engine::host::{ContainerSpec, Device, Image};
+use super::keeper::Keeper;
+use super::{CACHE_LABEL, DockerHost};
+use crate::engine::host::{ContainerSpec, Device, Image, Tenant};
+use crate::engine::prelude::{Greeting, PRELUDE};
 use crate::error::{Fault, Problem};
 
 pub(super) async fn start(
@@ -23,18 +25,18 @@ pub(super) async fn start(
     image: Image,
     spec: ContainerSpec,
 ) -> Result<DockerContainer> {
-    let workdir = spec.workdir.clone().unwrap_or(ContainerSpec::DEFAULT_WORKDIR.into());
     let options = CreateContainerOptions { name: Some(name(&spec)), ..Default::default() };
-    let creation = host.docker.create_container(Some(options), describe(&image, &spec, &workdir));
+    let creation = host.docker.create_container(Some(options), describe(&image, &spec));
     let id = host.call(creation).await?.id;
+    // From here on, a failure drops it and so removes it.
     let mut container = DockerContainer {
         host: host.clone(),
         id: id.clone(),
         is_owned: true,
         setting: Setting::default(),
-        workdir: workdir.clone(),
+        workdir: spec.workdir_or_default().into(),
         host_folders: spec.mounts.iter().map(|mount| mount.to.clone()).collect(),
-        greeting: Greeting { owner: (0, 0), oom_kills: 0 },
+        greeting: Greeting::default(),
         keepers: Vec::new(),
     };
 
@@ -54,17 +56,7 @@ pub(super) async fn start(
     container.keepers.push(keeper);
     container.greeting = greeting;
 
-    if let (user @ 1.., group) = greeting.owner {
-        let owner = format!("{user}:{group}");
-        let caches = spec.caches.iter().map(|cache| cache.path.as_str());
-        let folders = [workdir.as_str()].into_iter().filter(|folder| !is_mounted(folder, &spec));
-        let arguments: Vec<&str> =
-            [owner.as_str()].into_iter().chain(folders).chain(caches).collect();
-        let script = r#"{ [ $# = 1 ] || chown "$@"; } && greet"#;
-        container
-            .keep(&Setting::root(), (script, &arguments), b"", "hand the folders to `user`")
-            .await?;
-    }
+    hand_over_folders(&mut container, &spec).await?;
     container.add_secrets(&spec.secrets).await?;
     Ok(container)
 }
@@ -75,8 +67,18 @@ pub(super) async fn remove(host: DockerHost, id: String) {
     let _ = host.docker.remove_container(&id, Some(options)).await;
 }
 
-fn is_mounted(folder: &str, spec: &ContainerSpec) -> bool {
-    spec.mounts.iter().any(|mount| std::path::Path::new(folder).starts_with(&mount.to))
+/// The engine makes the working folder and the caches for root, whoever the job's user is.
+async fn hand_over_folders(container: &mut DockerContainer, spec: &ContainerSpec) -> Result<()> {
+    let (user @ 1.., group) = container.greeting.owner else { return Ok(()) };
+    let (owner, workdir) = (format!("{user}:{group}"), spec.workdir_or_default());
+    let mut arguments = vec![owner.as_str()];
+    if !spec.mounts.iter().any(|mount| Path::new(workdir).starts_with(&mount.to)) {
+        arguments.push(workdir);
+    }
+    arguments.extend(spec.caches.iter().map(|cache| cache.path.as_str()));
+    let script = r#"{ [ $# = 1 ] || chown "$@"; } && greet"#;
+    container.keep(&Setting::root(), script, &arguments, b"", "hand the folders to `user`").await?;
+    Ok(())
 }
 
 fn name(spec: &ContainerSpec) -> String {
@@ -89,16 +91,19 @@ fn refusal(cause: Problem, doing: &str) -> Problem {
         return cause;
     }
     let problem = Problem::failed(format!("cannot {doing}: {cause}"));
-    match cause.message.contains("/bin/sh") {
-        true => problem.hint("a job's image needs a /bin/sh that this engine can run"),
-        false => problem,
+    if cause.message.contains("/bin/sh") {
+        return problem.hint("a job's image needs a /bin/sh that this engine can run");
     }
+    problem
 }
 
-fn describe(image: &Image, spec: &ContainerSpec, workdir: &str) -> ContainerCreateBody {
+fn describe(image: &Image, spec: &ContainerSpec) -> ContainerCreateBody {
     let tenant = &spec.tenant;
-    let labels =
-        [(STORE_LABEL, &tenant.store), (RUN_LABEL, &tenant.run), (STEP_LABEL, &tenant.step)];
+    let labels = [
+        (Tenant::STORE_LABEL, &tenant.store),
+        (Tenant::RUN_LABEL, &tenant.run),
+        (Tenant::STEP_LABEL, &tenant.step),
+    ];
     let has_own_network = matches!(spec.network.as_deref(), None | Some("none"));
     ContainerCreateBody {
         image: Some(image.pinned.clone()),
@@ -106,19 +111,19 @@ fn describe(image: &Image, spec: &ContainerSpec, workdir: &str) -> ContainerCrea
         cmd: Some(vec!["-c".into(), format!("{PRELUDE}greet; linger")]),
         env: Some(exec::assignments(spec.env.iter())),
         user: spec.user.clone(),
-        working_dir: Some(workdir.into()),
+        working_dir: Some(spec.workdir_or_default().into()),
         // Builds write the host's name into their output.
         hostname: has_own_network.then(|| "vbake".into()),
         labels: Some(labels.map(|(label, value)| (label.into(), value.clone())).into()),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         open_stdin: Some(true),
         stdin_once: Some(true),
-        host_config: Some(resources(spec)),
+        host_config: Some(host_config(spec)),
         ..Default::default()
     }
 }
 
-fn resources(spec: &ContainerSpec) -> HostConfig {
+fn host_config(spec: &ContainerSpec) -> HostConfig {
     let caches = spec.caches.iter().map(|cache| Mount {
         typ: Some(MountType::VOLUME),
         source: Some(cache.name.clone()),

@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 
 use super::Settings;
 use super::user::User;
-use crate::engine::host::{ContainerSpec, Device, Image};
+use crate::engine::host::{ContainerSpec, Device, Image, Tenant};
 
 pub const CONTAINER: &str = "job";
-pub const STORE_LABEL: &str = "vbake.store";
-pub const RUN_LABEL: &str = "vbake.run";
 
 /// Beyond any wait for room. It ends a Job whose pod never ran after its client was killed.
 const LONGEST_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -51,11 +49,11 @@ impl Description<'_> {
         let tenant = &self.spec.tenant;
         let labels = json!({
             "app.kubernetes.io/managed-by": "vbake",
-            STORE_LABEL: tenant.store,
-            RUN_LABEL: tenant.run,
+            Tenant::STORE_LABEL: tenant.store,
+            Tenant::RUN_LABEL: tenant.run,
         });
         let annotations = json!({
-            "vbake.step": tenant.step,
+            Tenant::STEP_LABEL: tenant.step,
             // An autoscaler would otherwise throw away hours of work to save a node.
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
             "karpenter.sh/do-not-disrupt": "true",
@@ -75,12 +73,9 @@ impl Description<'_> {
         })
     }
 
-    pub fn workdir(&self) -> &str {
-        self.spec.workdir.as_deref().unwrap_or(ContainerSpec::DEFAULT_WORKDIR)
-    }
-
     fn pod(&self) -> Value {
         let Self { settings, spec, .. } = self;
+        let workdir = spec.workdir_or_default();
         let (system, architecture) =
             self.image.content.platform.split_once('/').unwrap_or_default();
         let mut selector = settings.node_selector.clone();
@@ -92,14 +87,15 @@ impl Description<'_> {
         let variables =
             spec.env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) }));
         main["env"] = variables.collect();
-        main["workingDir"] = self.workdir().into();
+        main["workingDir"] = workdir.into();
         let (volumes, mounts) = self.volumes();
         main["volumeMounts"] = mounts.into();
         let preparation = self.needs_own_workdir().then(|| {
-            let mut first = self.container("prepare", PREPARE, self.workdir());
+            let mut first = self.container("prepare", PREPARE, workdir);
             first["volumeMounts"] = json!([{ "name": "work", "mountPath": "/.vbake" }]);
             first
         });
+        let user = self.user.map(|user| json!({ "runAsUser": user.id, "runAsGroup": user.group }));
         json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,
@@ -112,7 +108,7 @@ impl Description<'_> {
             "imagePullSecrets": secrets.collect::<Value>(),
             "nodeSelector": selector,
             "tolerations": settings.tolerations,
-            "securityContext": self.user.map(|user| json!({ "runAsUser": user.id, "runAsGroup": user.group })),
+            "securityContext": user,
             "initContainers": Vec::from_iter(preparation),
             "containers": [main],
             "volumes": volumes,
@@ -153,14 +149,15 @@ impl Description<'_> {
         let image_user = self.image.content.user.split(':').next();
         let is_root =
             self.user.map_or(matches!(image_user, Some("" | "0" | "root")), |user| user.id == 0);
-        !is_root && self.workdir() != "/"
+        !is_root && self.spec.workdir_or_default() != "/"
     }
 
     fn volumes(&self) -> (Vec<Value>, Vec<Value>) {
         let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
         if self.needs_own_workdir() {
+            let workdir = self.spec.workdir_or_default();
             volumes.push(json!({ "name": "work", "emptyDir": {} }));
-            mounts.push(json!({ "name": "work", "mountPath": self.workdir(), "subPath": "work" }));
+            mounts.push(json!({ "name": "work", "mountPath": workdir, "subPath": "work" }));
         }
         if !self.spec.secrets.is_empty() {
             volumes.push(json!({ "name": "secrets", "emptyDir": { "medium": "Memory" } }));

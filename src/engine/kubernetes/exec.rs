@@ -1,5 +1,6 @@
 //! Commands in a running pod, and telling their own failures from the pod's.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::api::{AttachParams, AttachedProcess, TerminalSize};
+use tokio::io::AsyncWrite;
 use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
 
@@ -18,19 +20,18 @@ use crate::engine::host::{Command, Output, Process};
 use crate::error::Problem;
 
 const BUFFER: usize = 1 << 18;
-/// The exit code of a process that SIGKILL ended.
-const KILLED: i64 = 137;
 /// How long the kubelet may take to say why a container is gone.
-const INQUEST: Duration = Duration::from_secs(20);
+const VERDICT_DEADLINE: Duration = Duration::from_secs(20);
 
+/// The way into a pod. It does not keep the pod alive.
 #[derive(Clone)]
-pub struct Door {
+pub struct PodHandle {
     pub cluster: Cluster,
-    pub pod: String,
+    pub name: String,
     pub state: watch::Receiver<State>,
 }
 
-impl Door {
+impl PodHandle {
     /// Runs `script` with `/bin/sh`, connected as `command` asks.
     pub async fn spawn(&self, script: &str, command: &Command) -> Result<Process> {
         let parameters = AttachParams::default()
@@ -41,13 +42,13 @@ impl Door {
             .max_stdout_buf_size(BUFFER);
         let mut attached = match self.attach(script, parameters).await {
             Ok(attached) => attached,
-            Err(refusal) if self.is_open().await => return Err(refusal.into()),
-            Err(refusal) => return Err(self.fate_or(refusal).await.into()),
+            Err(refusal) if self.is_running().await => return Err(refusal.into()),
+            Err(refusal) => return Err(self.why_ended(refusal).await.into()),
         };
         if let Some(((height, width), mut sizes)) = command.terminal.zip(attached.terminal_size()) {
             let _ = sizes.try_send(TerminalSize { height, width });
         }
-        let input: std::pin::Pin<Box<dyn tokio::io::AsyncWrite + Send>> = match attached.stdin() {
+        let input: Pin<Box<dyn AsyncWrite + Send>> = match attached.stdin() {
             Some(input) => Box::pin(input),
             None => Box::pin(tokio::io::sink()),
         };
@@ -58,28 +59,32 @@ impl Door {
         let status = attached.take_status().expect("it is taken once");
 
         // Dropping `attached` hangs up, so the output and the exit each keep it.
-        let (attached, door) = (Arc::new(attached), self.clone());
+        let (attached, pod) = (Arc::new(attached), self.clone());
         let held = attached.clone();
         let output = output
             .err_into()
             .inspect(move |_| drop(Arc::clone(&held)))
-            .take_until(self.clone().fate());
+            .take_until(self.clone().ended());
         let exit = async move {
             let _held = attached;
             let status = tokio::select! {
                 biased;
-                _ = door.clone().fate() => None,
+                _ = pod.clone().ended() => None,
                 status = status => status,
             };
-            door.conclude(status).await
+            pod.conclude(status).await
         };
         Ok(Process { input, output: output.boxed(), exit: exit.boxed() })
     }
 
     /// Waits until the pod has ended.
-    pub async fn fate(mut self) -> State {
+    async fn ended(mut self) -> State {
         let ended = self.state.wait_for(State::is_final).await.map(|state| state.clone());
         ended.unwrap_or(State::lost("its pod was deleted"))
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(*self.state.borrow(), State::OutOfMemory)
     }
 
     async fn attach(
@@ -89,39 +94,40 @@ impl Door {
     ) -> Result<AttachedProcess, Problem> {
         let (server, parameters) = (&self.cluster.server, parameters.container(CONTAINER));
         let pods = server.api::<Pod>().await?;
-        let attached = pods.exec(&self.pod, ["/bin/sh", "-c", script], &parameters).await;
+        let attached = pods.exec(&self.name, ["/bin/sh", "-c", script], &parameters).await;
         attached.map_err(|error| server.explain(error))
     }
 
+    /// A command's exit code, unless it was the pod or the connection that ended.
     async fn conclude(&self, status: Option<Status>) -> Result<i64> {
         let code = status.as_ref().and_then(exit_code);
-        if let Some(code) = code.filter(|&code| code != KILLED) {
+        if let Some(code) = code.filter(|&code| code != Process::KILLED) {
             return Ok(code);
         }
         let detail = status.and_then(|status| status.message).unwrap_or("no exit code came".into());
         let broken = Problem::unreachable(format!("the connection to its pod broke: {detail}"));
-        if self.is_open().await {
+        if self.is_running().await {
             return Ok(code.ok_or(broken)?);
         }
         // Under cgroup v2 the kernel kills the whole container, and not only the greedy process.
-        let problem = self.fate_or(broken).await;
-        let is_out_of_memory = matches!(*self.state.borrow(), State::OutOfMemory);
-        if is_out_of_memory { Ok(KILLED) } else { Err(problem.into()) }
+        let problem = self.why_ended(broken).await;
+        if self.is_out_of_memory() { Ok(Process::KILLED) } else { Err(problem.into()) }
     }
 
     /// Whether the container still runs commands.
-    async fn is_open(&self) -> bool {
+    async fn is_running(&self) -> bool {
         let trial = async {
             let mut attached = self.attach(":", AttachParams::default()).await.ok()?;
             exit_code(&attached.take_status()?.await?)
         };
         let has_ended = self.state.borrow().is_final();
-        !has_ended && tokio::time::timeout(INQUEST, trial).await == Ok(Some(0))
+        !has_ended && tokio::time::timeout(VERDICT_DEADLINE, trial).await == Ok(Some(0))
     }
 
-    async fn fate_or(&self, otherwise: Problem) -> Problem {
-        let inquest = if self.cluster.answers().await { INQUEST } else { Duration::ZERO };
-        match tokio::time::timeout(inquest, self.clone().fate()).await {
+    /// Why the pod has ended, if the cluster soon says, and else `otherwise`.
+    async fn why_ended(&self, otherwise: Problem) -> Problem {
+        let patience = if self.cluster.answers().await { VERDICT_DEADLINE } else { Duration::ZERO };
+        match tokio::time::timeout(patience, self.clone().ended()).await {
             Ok(State::Ended(problem)) => problem,
             Ok(_) => Problem::failed("its pod ran out of memory").hint("raise `memory`"),
             Err(_) => otherwise,

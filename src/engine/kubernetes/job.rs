@@ -37,7 +37,7 @@ impl Submitted {
     pub fn new(cluster: &Cluster, description: &Description<'_>) -> Result<Self> {
         let name = name(&description.spec.tenant.step);
         let job: Job = serde_json::from_value(description.job(&name))?;
-        let (sender, state) = watch::channel(State::Unborn);
+        let (sender, state) = watch::channel(State::NoPod);
         let dismissed = CancellationToken::new();
         let life = live(cluster.clone(), name.clone(), job, sender, dismissed.clone());
         cluster.cleanups.spawn(life);
@@ -61,8 +61,8 @@ impl Submitted {
                 State::Held(why) => (Some(why), false),
                 State::Starting(pod) if is_stuck => (self.last_warning(&pod).await, true),
                 State::Starting(_) => (None, true),
-                State::Unborn if is_stuck => (self.why_unborn().await?, false),
-                State::Unborn => (None, false),
+                State::NoPod if is_stuck => (self.why_no_pod().await?, false),
+                State::NoPod => (None, false),
             };
             // While other pods of this run hold the room, waiting for it is only queueing.
             if has_node || Arc::strong_count(&self.cluster.occupancy) > 1 {
@@ -87,15 +87,12 @@ impl Submitted {
     }
 
     /// Only a quota is worth waiting for. A policy or a missing account will refuse again.
-    async fn why_unborn(&self) -> Result<Option<String>, Problem> {
+    async fn why_no_pod(&self) -> Result<Option<String>, Problem> {
         let Some(warning) = self.last_warning(&self.name).await else { return Ok(None) };
         let why = format!("the cluster will not make its pod: {warning}");
-        let is_final = warning.contains("forbidden") && !warning.contains("exceeded quota");
-        if is_final || warning.contains("is invalid") {
-            Err(Problem::failed(why))
-        } else {
-            Ok(Some(why))
-        }
+        let is_forbidden = warning.contains("forbidden") && !warning.contains("exceeded quota");
+        let is_final = is_forbidden || warning.contains("is invalid");
+        if is_final { Err(Problem::failed(why)) } else { Ok(Some(why)) }
     }
 
     async fn last_warning(&self, object: &str) -> Option<String> {
@@ -105,6 +102,7 @@ impl Submitted {
     }
 }
 
+/// Creates the Job, follows it, and deletes it once it is `dismissed`.
 async fn live(
     cluster: Cluster,
     name: String,
@@ -133,7 +131,7 @@ async fn live(
 async fn follow(cluster: &Cluster, job: &str, state: &watch::Sender<State>) -> Result<(), Problem> {
     let mut occupancy = None;
     loop {
-        let has_had_pod = !matches!(*state.borrow(), State::Unborn);
+        let has_had_pod = !matches!(*state.borrow(), State::NoPod);
         let mut changes = match changes(cluster, job, has_had_pod).await {
             Ok(changes) => changes,
             Err(problem) if problem.fault == Fault::Unreachable => stream::empty().boxed(),

@@ -9,6 +9,7 @@ mod job;
 mod pod;
 mod settings;
 mod state;
+mod transfer;
 mod user;
 
 use std::ops::Deref;
@@ -22,7 +23,7 @@ use kube::api::ListParams;
 use tokio_util::task::TaskTracker;
 
 use self::api::Server;
-use self::description::{Description, RUN_LABEL, STORE_LABEL};
+use self::description::Description;
 use self::pod::RunningPod;
 pub use self::settings::SCHEME;
 use self::settings::Settings;
@@ -30,7 +31,7 @@ use self::user::User;
 use super::capture::capture;
 use super::docker::DockerHost;
 use super::host::{
-    Capacity, Command, Container, ContainerSpec, Device, Host, Image, ImageContent, within,
+    Capacity, Command, Container, ContainerSpec, Device, Host, Image, ImageContent, Tenant, within,
 };
 use crate::environment::Environment;
 use crate::error::{Fault, Problem};
@@ -93,8 +94,8 @@ impl Cluster {
         user: Option<User>,
     ) -> Result<RunningPod> {
         let lease = self.deadline.saturating_mul(2).max(SHORTEST_LEASE);
-        RunningPod::start(self, &Description { settings: &self.settings, image, spec, user, lease })
-            .await
+        let description = Description { settings: &self.settings, image, spec, user, lease };
+        RunningPod::start(self, &description).await
     }
 
     /// Only a pod can say what a name means in its image.
@@ -102,10 +103,14 @@ impl Cluster {
         if let Some(numbered) = User::find(name, "", "") {
             return Ok(numbered);
         }
-        let (tenant, on_wait, workdir) =
-            (spec.tenant.clone(), spec.on_wait.clone(), Some("/".into()));
-        let slight = ContainerSpec { tenant, on_wait, workdir, cpus: 0.1, ..Default::default() };
-        let pod = self.run(image, &slight, None).await?;
+        let small = ContainerSpec {
+            tenant: spec.tenant.clone(),
+            on_wait: spec.on_wait.clone(),
+            workdir: Some("/".into()),
+            cpus: 0.1,
+            ..ContainerSpec::default()
+        };
+        let pod = self.run(image, &small, None).await?;
         let read = async |path| {
             let table = capture(&pod, Command::new(["cat", path])).await?.stdout;
             anyhow::Ok(String::from_utf8_lossy(&table).into_owned())
@@ -198,15 +203,18 @@ impl Host for Cluster {
         store: &str,
         is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
     ) -> Result<usize> {
-        let ours = ListParams::default().labels(&format!("{STORE_LABEL}={store}"));
+        let ours = ListParams::default().labels(&format!("{}={store}", Tenant::STORE_LABEL));
         let listed = self.server.api::<Job>().await?.list(&ours).await;
-        let abandoned =
-            listed.map_err(|error| self.server.explain(error))?.into_iter().filter_map(|job| {
-                let run = job.metadata.labels.as_ref()?.get(RUN_LABEL)?;
-                job.metadata.name.filter(|_| !is_live(run))
-            });
-        let deleting = abandoned.map(|name| self.cleanups.spawn(job::delete(self.clone(), name)));
-        Ok(Vec::from_iter(deleting).len())
+        let listed = listed.map_err(|error| self.server.explain(error))?;
+        let abandoned = listed.into_iter().filter_map(|job| {
+            let run = job.metadata.labels.as_ref()?.get(Tenant::RUN_LABEL)?;
+            job.metadata.name.filter(|_| !is_live(run))
+        });
+        let abandoned: Vec<String> = abandoned.collect();
+        for name in &abandoned {
+            self.cleanups.spawn(job::delete(self.clone(), name.clone()));
+        }
+        Ok(abandoned.len())
     }
 
     async fn settle(&self) {

@@ -12,7 +12,7 @@ const PASSING: [&str; 6] =
 #[derive(Clone, Debug)]
 pub enum State {
     /// The Job has no pod yet.
-    Unborn,
+    NoPod,
     /// Something is in its way that may go, such as other pods.
     Held(String),
     /// The pod, by name, has a node.
@@ -28,6 +28,7 @@ impl State {
         matches!(self, Self::OutOfMemory | Self::Ended(_))
     }
 
+    /// Ended in a way that is worth another pod.
     pub fn lost(what: impl Into<String>) -> Self {
         Self::Ended(Problem::unreachable(what))
     }
@@ -51,10 +52,8 @@ impl State {
             return Self::lost("its pod was deleted");
         }
         if status.reason.is_some() && status.phase.as_deref() == Some("Failed") {
-            return Self::lost(format!(
-                "its pod failed: {}",
-                said(&status.reason, &status.message)
-            ));
+            let why = said(&status.reason, &status.message);
+            return Self::lost(format!("its pod failed: {why}"));
         }
         if let Some(why) = condition("PodScheduled", "False") {
             return Self::Held(format!("its pod is unschedulable: {why}"));
@@ -69,21 +68,18 @@ impl State {
     fn of_container(state: &ContainerState, is_main: bool, pod: &str) -> Option<Self> {
         let cannot_start = |why: String| {
             let problem = Problem::failed(format!("its pod cannot start: {why}"));
-            Self::Ended(
-                problem.hint("on Kubernetes, a job's image needs /bin/sh, cat, dd, sleep and tar"),
-            )
+            let hint = "on Kubernetes, a job's image needs /bin/sh, cat, dd, sleep and tar";
+            Self::Ended(problem.hint(hint))
         };
         if let Some(end) = &state.terminated {
+            let why = said(&end.reason, &end.message);
             return match end.reason.as_deref() {
                 Some("OOMKilled") => Some(Self::OutOfMemory),
                 Some("StartError" | "ContainerCannotRun") => {
                     Some(cannot_start(said(&None, &end.message)))
                 }
-                _ if is_main => Some(Self::lost(format!(
-                    "its pod stopped: {}",
-                    said(&end.reason, &end.message)
-                ))),
-                _ => (end.exit_code != 0).then(|| cannot_start(said(&end.reason, &end.message))),
+                _ if is_main => Some(Self::lost(format!("its pod stopped: {why}"))),
+                _ => (end.exit_code != 0).then(|| cannot_start(why)),
             };
         }
         let Some(waiting) = &state.waiting else {
@@ -108,6 +104,7 @@ impl State {
     }
 }
 
+/// The message, or else the reason, which is only a word.
 fn said(reason: &Option<String>, message: &Option<String>) -> String {
     let message = message.as_deref().filter(|message| !message.trim().is_empty());
     message.or(reason.as_deref()).unwrap_or("no reason was given").trim().to_owned()
