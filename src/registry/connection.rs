@@ -60,7 +60,9 @@ impl Connection {
             base = Url::parse(&format!("http://{host}/v2/"))?;
             greeting = greet(&base).await;
         }
-        let challenge = Challenge::of(&greeting.map_err(|error| out_of_reach(registry, &error))?);
+        let greeting = greeting.map_err(|error| out_of_reach(registry, &error))?;
+        let challenge =
+            Challenge::of(&greeting).filter(|_| greeting.url().origin() == base.origin());
         let access = Mutex::new(Access { challenge, ..Access::default() });
         Ok(Self { http, base, registry: registry.to_owned(), keychain, access })
     }
@@ -90,7 +92,7 @@ impl Connection {
         loop {
             let mut request = request().build()?;
             // An upload may be sent on to a storage service, which is not to see the login.
-            if request.url().origin() == self.base.origin()
+            if self.is_own(request.url())
                 && let Some(authorization) = self.authorization(scopes).await?
             {
                 request.headers_mut().insert(AUTHORIZATION, authorization);
@@ -99,7 +101,10 @@ impl Connection {
                 Ok(response) => response,
                 Err(error) => return Ok(Err(self.out_of_reach(&error))),
             };
-            if response.status() != StatusCode::UNAUTHORIZED || challenged {
+            // A challenge says where to send the login, so only the registry's own is heeded.
+            let is_challenge =
+                response.status() == StatusCode::UNAUTHORIZED && self.is_own(response.url());
+            if !is_challenge || challenged {
                 return Ok(Ok(response));
             }
             // The token has expired, or this repository asks for more than the registry did.
@@ -108,6 +113,10 @@ impl Connection {
             access.authorizations.remove(scopes);
             access.challenge = Challenge::of(&response).or(access.challenge.take());
         }
+    }
+
+    fn is_own(&self, url: &Url) -> bool {
+        url.origin() == self.base.origin()
     }
 
     async fn authorization(&self, scopes: &str) -> Result<Option<HeaderValue>> {

@@ -186,11 +186,16 @@ fn registry_with_tokens() -> String {
         if request.contains(&format!("authorization: Bearer t{token}\r")) && uses <= 2 {
             return Verdict::Pass;
         }
-        let host = request.lines().find_map(|line| line.strip_prefix("host: ")).unwrap();
-        let challenge =
-            format!("WWW-Authenticate: Bearer realm=\"http://{host}/token\",service=\"s\"\r\n");
-        Verdict::Answer(401, challenge, String::new())
+        challenge(request)
     })
+}
+
+/// Refuses `request`, and names the same server as the place to get a token.
+fn challenge(request: &str) -> Verdict {
+    let host = request.lines().find_map(|line| line.strip_prefix("host: ")).unwrap();
+    let header =
+        format!("WWW-Authenticate: Bearer realm=\"http://{host}/token\",service=\"s\"\r\n");
+    Verdict::Answer(401, header, String::new())
 }
 
 #[test]
@@ -236,4 +241,28 @@ fn content_that_does_not_match_its_digest_is_refused() {
             project().run(&format!("imagetools inspect --format {{{{.Image}}}} {images}:{tag}"));
         outcome.exits(1).says("does not match its digest");
     }
+}
+
+#[test]
+fn a_server_that_the_registry_redirects_to_cannot_ask_for_the_login() {
+    let logins = Arc::new(AtomicUsize::new(0));
+    let counter = logins.clone();
+    let storage = registry_behind(move |request| {
+        counter.fetch_add(request.contains("authorization: ").into(), Ordering::Relaxed);
+        challenge(request)
+    });
+    let address = registry_behind(move |request| {
+        if request.contains("/manifests/") {
+            return Verdict::Answer(
+                307,
+                format!("Location: http://{storage}/a\r\n"),
+                String::new(),
+            );
+        }
+        Verdict::Pass
+    });
+    let registry = Registry { address };
+    let inspect = format!("imagetools inspect {}/a", registry.address);
+    project().logged_in(&registry).run(&inspect).exits(3).says("answered 401");
+    assert_eq!(logins.load(Ordering::Relaxed), 0);
 }
