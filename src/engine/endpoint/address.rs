@@ -66,10 +66,9 @@ impl Transport {
 }
 
 fn split(address: &str) -> Result<(Url, String), Problem> {
-    let mut url = Url::parse(address).map_err(|error| malformed(address, &error.to_string()))?;
+    let url = Url::parse(address).map_err(|error| malformed(address, &error.to_string()))?;
     if url.password().is_some() {
-        let _ = url.set_password(None);
-        return Err(malformed(url.as_str(), "it holds a password"));
+        return Err(malformed(address, "it holds a password"));
     }
     let host = match url.host() {
         Some(Host::Ipv6(ip)) => ip.to_string(),
@@ -80,8 +79,17 @@ fn split(address: &str) -> Result<(Url, String), Problem> {
 }
 
 fn malformed(address: &str, cause: &str) -> Problem {
+    let address = without_password(address);
     Problem::invalid(format!("`{address}` is not the address of an engine: {cause}"))
         .hint("write `unix:///PATH`, `tcp://HOST:PORT` or `ssh://USER@HOST`")
+}
+
+/// It works on the text, as a password with a `/` or `#` in it is one reason that parsing fails.
+fn without_password(address: &str) -> String {
+    let Some((login, host)) = address.rsplit_once('@') else { return address.to_owned() };
+    let (scheme, login) = login.split_at(login.find("://").map_or(0, |end| end + "://".len()));
+    let user = login.split_once(':').map_or(login, |(user, _)| user);
+    format!("{scheme}{user}@{host}")
 }
 
 #[cfg(test)]
@@ -115,5 +123,9 @@ mod tests {
             route("ssh://me:hunter2@b"),
             "`ssh://me@b` is not the address of an engine: it holds a password"
         );
+        for address in ["https://me:hunter2@b", "ssh://me:hunter2@b:port", "me:a/hunter2@b"] {
+            let said = route(address);
+            assert!(said.contains("me@b") && !said.contains("hunter2"), "{said}");
+        }
     }
 }
