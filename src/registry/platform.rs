@@ -45,11 +45,15 @@ impl Platform {
     /// The same platform under its canonical name, as `linux/arm64` for `linux/aarch64/v8`.
     pub fn normalized(&self) -> Self {
         let (architecture, variant) = match (self.architecture.as_str(), self.variant.as_str()) {
-            ("x86_64" | "x86-64" | "amd64", "" | "v1") => ("amd64", ""),
-            ("aarch64" | "arm64", "" | "8" | "v8" | "v8.0") => ("arm64", ""),
+            ("x86_64" | "x86-64" | "amd64", "v1") => ("amd64", ""),
+            ("x86_64" | "x86-64", variant) => ("amd64", variant),
+            ("aarch64" | "arm64", "8" | "v8" | "v8.0") => ("arm64", ""),
+            ("aarch64", variant) => ("arm64", variant),
             ("i386", _) => ("386", ""),
             ("armhf", _) | ("arm", "" | "7") => ("arm", "v7"),
             ("armel", _) | ("arm", "6") => ("arm", "v6"),
+            ("arm", "5") => ("arm", "v5"),
+            ("arm", "8") => ("arm", "v8"),
             other => other,
         };
         Self { architecture: architecture.into(), variant: variant.into(), ..self.clone() }
@@ -68,5 +72,25 @@ impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.os, self.architecture)?;
         if self.variant.is_empty() { Ok(()) } else { write!(f, "/{}", self.variant) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_has_one_name() {
+        for (written, meant) in [
+            ("x86_64", "linux/amd64"),
+            ("linux/amd64/v1", "linux/amd64"),
+            ("linux/x86_64/v3", "linux/amd64/v3"),
+            ("Linux/AArch64/v8", "linux/arm64"),
+            ("linux/aarch64/v9", "linux/arm64/v9"),
+            ("linux/arm/5", "linux/arm/v5"),
+            ("armhf", "linux/arm/v7"),
+        ] {
+            assert_eq!(Platform::parse(written).unwrap().to_string(), meant);
+        }
     }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+use crate::registry::Platform;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
@@ -38,13 +39,6 @@ pub fn is_local_name(name: &str) -> bool {
 
 /// Whether two platforms have the same system and architecture, however they are spelt.
 pub fn same_platform(one: &str, other: &str) -> bool {
-    fn essence(platform: &str) -> (&str, &str) {
-        let (system, rest) = platform.split_once('/').unwrap_or(("linux", platform));
-        match rest.split('/').next().unwrap_or_default() {
-            "x86_64" | "x86-64" => (system, "amd64"),
-            "aarch64" => (system, "arm64"),
-            architecture => (system, architecture),
-        }
-    }
-    essence(one) == essence(other)
+    let essence = |text| Platform::parse(text).map(|it| (it.os, it.architecture));
+    one == other || essence(one).is_some_and(|one| Some(one) == essence(other))
 }
