@@ -44,12 +44,8 @@ pub async fn resolve(cluster: &Cluster, name: &str, platform: Option<&str>) -> R
 
     let mut document = client.manifest(&reference).await?;
     if document.descriptor.is_index() {
-        let is_for = |child: &Descriptor, wanted: &str| {
-            child.platform.as_ref().is_some_and(|own| same_platform(&own.to_string(), wanted))
-        };
         let children = document.manifest.children();
-        let child =
-            wanted.iter().find_map(|wanted| children.iter().find(|child| is_for(child, wanted)));
+        let child = wanted.iter().find_map(|wanted| child_for(children, wanted));
         document = client.manifest(&reference.with_digest(child.ok_or_else(unfit)?.digest)).await?;
     }
     let bytes = client.read_blob(&reference, &document.manifest.config.ok_or_else(unfit)?).await?;
@@ -69,6 +65,16 @@ pub async fn resolve(cluster: &Cluster, name: &str, platform: Option<&str>) -> R
     Ok(Image { name: name.into(), pinned, content })
 }
 
+/// The entry for the very variant that is `wanted`, or else the first for its architecture.
+fn child_for<'a>(children: &'a [Descriptor], wanted: &str) -> Option<&'a Descriptor> {
+    let first = |fits: &dyn Fn(&Platform) -> bool| {
+        children.iter().find(|child| child.platform.as_ref().is_some_and(fits))
+    };
+    let exact = Platform::parse(wanted)?;
+    first(&|own| own.same_as(&exact))
+        .or_else(|| first(&|own| same_platform(&own.to_string(), wanted)))
+}
+
 pub fn copy_name(cluster: &Cluster, content: &ImageContent) -> Result<Reference, Problem> {
     let repository = cluster.settings.registry.as_ref().ok_or_else(|| {
         let name = cluster.name();
@@ -78,4 +84,20 @@ pub fn copy_name(cluster: &Cluster, content: &ImageContent) -> Result<Reference,
             ))
     })?;
     Ok(repository.with_tag(content.digest().to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_variant_that_was_asked_for_is_preferred() {
+        let children = ["linux/amd64/v3", "linux/amd64", "linux/arm/v5", "linux/arm/v7"]
+            .map(|name| Descriptor { platform: Platform::parse(name), ..Descriptor::of("", b"") });
+        let chosen = |wanted| Some(child_for(&children, wanted)?.platform.as_ref()?.to_string());
+        assert_eq!(chosen("linux/amd64").unwrap(), "linux/amd64");
+        assert_eq!(chosen("linux/arm/v7").unwrap(), "linux/arm/v7");
+        assert_eq!(chosen("linux/arm/v6").unwrap(), "linux/arm/v5");
+        assert_eq!(chosen("linux/s390x"), None);
+    }
 }
