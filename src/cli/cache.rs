@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::block_on;
-use super::session::{Hosts, store_limit};
+use super::session::{Hosts, open_store, store_limit};
 use crate::engine::connect;
 use crate::environment::Environment;
 use crate::store::{Retention, Store};
@@ -47,7 +47,7 @@ pub struct Prune {
 }
 
 pub fn run(command: Command, environment: &Environment) -> Result<ExitCode> {
-    let store = Store::open(&Store::locate(environment)?)?;
+    let store = open_store(environment)?;
     let limit = store_limit(environment)?;
     match command {
         Command::Ls => list(&store)?,

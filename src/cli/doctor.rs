@@ -53,16 +53,15 @@ async fn check_host(
     host: &dyn Host,
     environment: &Environment,
 ) -> Result<()> {
-    let capacity = within(connect::deadline(environment)?, host.name(), host.capacity()).await?;
+    let deadline = connect::deadline(environment)?;
+    let capacity = within(deadline, host.name(), host.capacity()).await?;
     let (memory, platforms) = (units::size(capacity.memory), capacity.platforms.join(", "));
     list.pass("size", &format!("{} cores and {memory} of memory, {platforms}", capacity.cpus));
-    match host.docker() {
-        Some(docker) => {
-            check_docker(list, docker).await?;
-            check_buildkit(list, docker, connect::deadline(environment)?).await
-        }
-        None => Ok(()),
+    if let Some(docker) = host.docker() {
+        check_docker(list, docker).await?;
+        check_buildkit(list, docker, deadline).await?;
     }
+    Ok(())
 }
 
 async fn check_docker(list: &mut Checklist, docker: &DockerHost) -> Result<()> {
@@ -88,17 +87,17 @@ async fn check_buildkit(
 ) -> Result<()> {
     let node = Builder::of_engine(docker.endpoint()).nodes.swap_remove(0);
     let lacking = target::lacking(&buildkit::Client::new(node, deadline)).await?;
-    match lacking.as_slice() {
-        [] => {
-            list.pass("builder", "BuildKit, with several platforms, attestations and cache export")
-        }
-        _ => list.pass("builder", &format!("BuildKit, without {}", lacking.join(", "))),
+    if lacking.is_empty() {
+        list.pass("builder", "BuildKit, with several platforms, attestations and cache export");
+    } else {
+        list.pass("builder", &format!("BuildKit, without {}", lacking.join(", ")));
     }
     Ok(())
 }
 
 fn check_store(list: &mut Checklist, root: &Path, environment: &Environment) -> Result<()> {
     let store = Store::open(root)?;
+    // Proves that it can be written to.
     store.draft()?;
     let (results, damaged) = (store.results()?.len(), store.verify()?);
     let (size, limit) = (units::size(store.size()?), units::size(store_limit(environment)?));
@@ -115,9 +114,10 @@ fn check_disk(list: &mut Checklist, folder: &Path, remedy: &str) -> Result<()> {
     let disk = rustix::fs::statvfs(folder)?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     let finding = format!("{} free in {}", units::size(free), folder.display());
-    match free < LITTLE_DISK {
-        true => list.warn("disk", &Problem::failed(format!("only {finding}")).hint(remedy)),
-        false => list.pass("disk", &finding),
+    if free < LITTLE_DISK {
+        list.warn("disk", &Problem::failed(format!("only {finding}")).hint(remedy));
+    } else {
+        list.pass("disk", &finding);
     }
     Ok(())
 }

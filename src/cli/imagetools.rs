@@ -1,4 +1,4 @@
-//! `vbake imagetools`.
+//! `vbake imagetools`, with buildx's flags. The work is in `registry::imagetools`.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -1,15 +1,14 @@
 //! `vbake logs`: what a step printed the last time that it ran in this folder.
 
-use std::io::{BufRead, BufReader};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::session::open_store;
 use super::{definition, one_name, only_step};
 use crate::bakefile::Fallback;
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::store::Store;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -21,10 +20,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, environment: &Environment) -> Result<ExitCode> {
-    let store = Store::open(&Store::locate(environment)?)?;
+    let store = open_store(environment)?;
     let log_of = |name: &str| store.log_path(environment.working_dir(), name);
+    let mut name = args.definition.names[0].clone();
     // The definition is read only to explain a miss: it may be the very thing that is broken.
-    let mut name = args.definition.names.concat();
     if !log_of(&name).exists() {
         let Some(bakefile) = args.definition.load(environment, Fallback::Refuse)? else {
             return Ok(ExitCode::SUCCESS);
@@ -35,11 +34,6 @@ pub fn run(args: &Args, environment: &Environment) -> Result<ExitCode> {
         let problem = Problem::failed(format!("{name} has left no log in this folder"));
         return Err(problem.hint(format!("`vbake matrix --rebuild {name}` runs it here")).into());
     }
-    let mut log = BufReader::with_capacity(1 << 16, fs_err::File::open(log_of(&name))?);
-    while let chunk @ [_, ..] = log.fill_buf()? {
-        let length = chunk.len();
-        ui::print(chunk)?;
-        log.consume(length);
-    }
+    ui::print_from(fs_err::File::open(log_of(&name))?)?;
     Ok(ExitCode::SUCCESS)
 }

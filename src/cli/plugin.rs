@@ -3,18 +3,23 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::Parser;
 use serde_json::json;
 
 use crate::environment::Environment;
+use crate::error::Problem;
 
 /// What Docker asks a plugin before it runs it.
 pub const METADATA_COMMAND: &str = "docker-cli-plugin-metadata";
 
 pub fn metadata() -> String {
-    let description = "Build every variant of a project, and one proven wheel";
-    let version = env!("CARGO_PKG_VERSION");
-    let fields = json!({"SchemaVersion": "0.1.0", "Vendor": "vbake", "Version": version, "ShortDescription": description});
+    let fields = json!({
+        "SchemaVersion": "0.1.0",
+        "Vendor": "vbake",
+        "Version": env!("CARGO_PKG_VERSION"),
+        "ShortDescription": "Build every variant of a project, and one proven wheel",
+    });
     format!("{fields:#}\n")
 }
 
@@ -50,7 +55,7 @@ struct Docker {
 pub fn unwrap(
     arguments: Vec<OsString>,
     environment: Environment,
-) -> anyhow::Result<(Vec<OsString>, Environment)> {
+) -> Result<(Vec<OsString>, Environment)> {
     let is_plugin = arguments
         .first()
         .is_some_and(|program| program.as_encoded_bytes().ends_with(b"docker-vbake"));
@@ -59,11 +64,9 @@ pub fn unwrap(
         return Ok((arguments, environment));
     };
     if docker.tlscacert.is_some() || docker.tlscert.is_some() || docker.tlskey.is_some() {
-        let problem =
-            crate::error::Problem::invalid("`docker vbake` takes no certificates as flags");
-        return Err(problem
-            .hint("name their folder in DOCKER_CERT_PATH, or use a Docker context")
-            .into());
+        let problem = Problem::invalid("`docker vbake` takes no certificates as flags");
+        let hint = "name their folder in DOCKER_CERT_PATH, or use a Docker context";
+        return Err(problem.hint(hint).into());
     }
     let mut variables = environment.variables().clone();
     if docker.context.is_some() {

@@ -79,11 +79,13 @@ impl<'a> Session<'a> {
     }
 
     pub fn run(&self, plan: Plan, mut options: Options) -> Result<Finished> {
-        let (environment, began, clock) = (self.environment, Instant::now(), SystemTime::now());
+        let environment = self.environment;
+        let (stopwatch, began) = (Instant::now(), SystemTime::now());
         let max_size = store_limit(environment)?;
-        let store = Arc::new(Store::open(&Store::locate(environment)?)?);
+        let store = Arc::new(open_store(environment)?);
         raise_open_file_limit();
         let caches = &self.args.result_cache;
+        // A cache in the project's folder is, like a report, no job's input.
         options.reports.extend(caches.iter().filter_map(CacheSpec::folder).map(Into::into));
 
         options.targets.builder.clone_from(&self.args.builder);
@@ -111,12 +113,12 @@ impl<'a> Session<'a> {
         drop(progress);
         let finished = Finished {
             outcomes: outcomes?,
-            elapsed: began.elapsed(),
+            elapsed: stopwatch.elapsed(),
             was_interrupted: interrupt.is_cancelled(),
         };
 
         let has_grown = finished.outcomes.iter().any(|outcome| outcome.status != Status::Cached);
-        if has_grown && let Err(error) = trim(&store, max_size, clock) {
+        if has_grown && let Err(error) = trim(&store, max_size, began) {
             ui::warning(&Problem::flatten(&error.context("cannot keep the store within its size")));
         }
         Ok(finished)
@@ -138,6 +140,10 @@ impl Finished {
         let failures = self.outcomes.iter().filter_map(|outcome| outcome.failure.as_ref());
         failures.map(|failure| Fault::of(&failure.error)).min().map_or(ExitCode::SUCCESS, exit_code)
     }
+}
+
+pub fn open_store(environment: &Environment) -> Result<Store> {
+    Store::open(&Store::locate(environment)?)
 }
 
 pub fn store_limit(environment: &Environment) -> Result<u64> {

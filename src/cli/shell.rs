@@ -9,7 +9,7 @@ use futures::FutureExt;
 
 use super::session::{self, Session};
 use super::{definition, one_name, only_step};
-use crate::bakefile::{Fallback, Kind};
+use crate::bakefile::{Definition, Fallback, Kind};
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::plan::Plan;
@@ -40,15 +40,7 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let job = only_step(&bakefile)?;
-    if job.kind() != Kind::Job || !job.when {
-        let what = if job.when {
-            format!("a {}", job.kind())
-        } else {
-            "off, as its `when` is false".into()
-        };
-        let problem = Problem::invalid(format!("{} is {what}", job.name)).at(job.place.clone());
-        return Err(problem.hint("only a job that can run has a container to open").into());
-    }
+    check_has_container(job)?;
 
     let code = Arc::new(AtomicU8::new(0));
     let last_code = code.clone();
@@ -71,4 +63,14 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
         0 => finished.conclude(),
         code => ExitCode::from(code),
     })
+}
+
+fn check_has_container(step: &Definition) -> Result<(), Problem> {
+    let what = match step.kind() {
+        _ if !step.when => "off, as its `when` is false".to_owned(),
+        Kind::Job => return Ok(()),
+        kind => format!("a {kind}"),
+    };
+    let problem = Problem::invalid(format!("{} is {what}", step.name)).at(step.place.clone());
+    Err(problem.hint("only a job that can run has a container to open"))
 }

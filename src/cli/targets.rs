@@ -1,7 +1,6 @@
 //! What `bake` does only for targets: remote definitions, the metadata file, and answers to calls.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
@@ -45,9 +44,8 @@ pub fn load(
         files.extend(bakefile::read_files(&local, environment)?);
     }
     if files.is_empty() {
-        return Err(Problem::invalid("there is no definition at that address")
-            .hint("name its file with `-f`")
-            .into());
+        let problem = Problem::invalid("there is no definition at that address");
+        return Err(problem.hint("name its file with `-f`").into());
     }
     args.load_files(files, environment, fallback)
 }
@@ -67,10 +65,7 @@ pub fn write_metadata(path: &Path, results: &Results, environment: &Environment)
 /// Prints what belongs on standard output, and says whether a check has found fault.
 pub fn print(results: &mut Results, printed: Option<&str>) -> Result<bool> {
     if let Some(archive) = &mut results.for_stdout {
-        let mut buffer = vec![0; 1 << 20];
-        while let count @ 1.. = archive.read(&mut buffer)? {
-            ui::print(&buffer[..count])?;
-        }
+        ui::print_from(archive)?;
     }
     let answers = &results.answers;
     if answers.values().any(|answer| answer.call.format.as_deref() == Some("json")) {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use console::{Alignment, Term, pad_str, style, truncate_str};
+use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::message::render_warning;
@@ -13,6 +13,8 @@ use crate::units;
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const BAR_WIDTH: usize = 16;
+/// More of a line than any terminal is wide.
+const LONGEST_ACTIVITY: usize = 1000;
 
 pub(super) struct Live {
     /// One bar holds the whole frame, so its height is ours to bound.
@@ -48,7 +50,9 @@ impl Live {
             StepEvent::Activity(text) => step.doing(&text),
             StepEvent::Progress { done, total } => step.transfer = Some((done, total)),
             StepEvent::Lines { text, .. } => {
-                text.lines().rfind(|line| !line.trim().is_empty()).inspect(|line| step.doing(line));
+                if let Some(line) = text.lines().rfind(|line| !line.trim().is_empty()) {
+                    step.doing(line);
+                }
             }
             StepEvent::RawJson { .. } => {}
             StepEvent::Warning(problem) => {
@@ -99,7 +103,7 @@ fn frame(steps: &[Step], elapsed: Duration, rows: usize, columns: usize) -> Vec<
     let room = rows.saturating_sub(3).max(1);
     let shown = if open.len() > room { room - 1 } else { open.len() };
 
-    let longest_name = steps.iter().map(|step| console::measure_text_width(&step.name)).max();
+    let longest_name = steps.iter().map(|step| measure_text_width(&step.name)).max();
     let name_width = longest_name.unwrap_or_default().min(columns / 3);
     let spinner = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
     let mut lines: Vec<String> =
@@ -126,15 +130,16 @@ fn frame(steps: &[Step], elapsed: Duration, rows: usize, columns: usize) -> Vec<
 
 impl Step {
     fn doing(&mut self, text: &str) {
-        let start = &text[..text.floor_char_boundary(1000)];
+        let start = &text[..text.floor_char_boundary(LONGEST_ACTIVITY)];
         self.activity = printable(start).replace('\t', " ");
         self.transfer = None;
     }
 
     fn line(&self, spinner: char, name_width: usize) -> String {
-        let name = match console::measure_text_width(&self.name) > name_width {
-            true => truncate_str(&self.name, name_width, "…"),
-            false => pad_str(&self.name, name_width, Alignment::Left, None),
+        let name = if measure_text_width(&self.name) > name_width {
+            truncate_str(&self.name, name_width, "…")
+        } else {
+            pad_str(&self.name, name_width, Alignment::Left, None)
         };
         let Some(started) = self.started else {
             let waiting = if self.activity.is_empty() { "waiting" } else { &self.activity };
@@ -172,7 +177,7 @@ mod tests {
         };
         let lines = frame(&(0..200).map(step).collect::<Vec<_>>(), Duration::ZERO, 12, 40);
         assert_eq!(lines.len(), 10);
-        assert!(lines.iter().all(|line| console::measure_text_width(line) < 40), "{lines:#?}");
+        assert!(lines.iter().all(|line| measure_text_width(line) < 40), "{lines:#?}");
         assert!(lines[0].contains("of ~1m30s") && lines[8].contains("and 192 more"), "{lines:#?}");
     }
 }

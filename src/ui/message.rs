@@ -1,6 +1,6 @@
 //! Results on standard output; errors and warnings, with their source lines, on standard error.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use anyhow::{Context, Result};
@@ -16,29 +16,31 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
-pub fn error(error: &anyhow::Error) {
-    say(&render_error(error));
-}
-
-/// Says what a command did, on standard error.
-pub fn note(line: &str) {
-    say(line);
-}
-
-pub fn warning(problem: &Problem) {
-    say(&render_warning(problem));
+/// As [`print`], for all that `reader` yields.
+pub fn print_from(reader: impl Read) -> Result<()> {
+    let mut reader = BufReader::with_capacity(1 << 20, reader);
+    while let chunk @ [_, ..] = reader.fill_buf()? {
+        let length = chunk.len();
+        print(chunk)?;
+        reader.consume(length);
+    }
+    Ok(())
 }
 
 /// Writes a line to standard error. If that fails there is nowhere left to say so.
-pub(super) fn say(line: &str) {
+pub fn note(line: &str) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-pub(super) fn render_error(error: &anyhow::Error) -> String {
-    render_titled(&format!("{error:#}"), Problem::within(error))
+pub fn warning(problem: &Problem) {
+    note(&render_warning(problem));
 }
 
-pub(super) fn render_titled(title: &str, problem: Option<&Problem>) -> String {
+pub fn error(error: &anyhow::Error) {
+    note(&render_error(&format!("{error:#}"), Problem::within(error)));
+}
+
+pub(super) fn render_error(title: &str, problem: Option<&Problem>) -> String {
     render(Level::ERROR, title, problem)
 }
 

@@ -11,6 +11,6 @@ pub mod summary;
 mod table;
 mod text;
 
-pub use message::{error, note, print, warning};
+pub use message::{error, note, print, print_from, warning};
 pub use progress::{Mode, Progress};
 pub use table::table;

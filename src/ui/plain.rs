@@ -1,9 +1,9 @@
 //! The view for logs and pipes: every line, after the name of its step.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::time::{Duration, Instant};
 
-use super::message::{render_warning, say};
+use super::message::{note, render_warning, warning};
 use super::progress::View;
 use super::text::{dim, ending, printable};
 use crate::event::{Event, StepEvent};
@@ -30,8 +30,8 @@ impl View for Plain {
                     prefixes.map(|prefix| Step { prefix, last_shown: Instant::now() }).collect();
             }
             Event::Step(id, event) => self.steps[id].show(event),
-            Event::Notice(text) => say(&text),
-            Event::Warning(problem) => say(&render_warning(&problem)),
+            Event::Notice(text) => note(&text),
+            Event::Warning(problem) => warning(&problem),
         }
     }
 }
@@ -43,6 +43,7 @@ impl Step {
                 let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
                 format!("started{place}: {}", printable(&reason))
             }
+            // The permit is held until the lines are written.
             StepEvent::Lines { text, _backlog } => return self.print(text.lines().map(printable)),
             StepEvent::Progress { done, total }
                 if self.last_shown.elapsed() > TRANSFER_INTERVAL =>
@@ -60,12 +61,12 @@ impl Step {
     }
 
     /// One write for all of `lines`, as a job may print millions.
-    fn print(&mut self, lines: impl Iterator<Item = impl std::fmt::Display>) {
+    fn print(&mut self, lines: impl Iterator<Item = impl Display>) {
         let mut block = String::new();
         for line in lines {
             let _ = writeln!(block, "{} {line}", self.prefix);
         }
-        say(block.trim_end_matches('\n'));
+        note(block.trim_end_matches('\n'));
         self.last_shown = Instant::now();
     }
 }

@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::live::Live;
-use super::message::{render_warning, say};
+use super::message::{note, warning};
 use super::plain::Plain;
 use crate::event::{Event, Events, Inbox, StepEvent};
 
@@ -68,7 +68,9 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.events.close();
-        self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
@@ -92,7 +94,7 @@ struct Quiet;
 impl View for Quiet {
     fn show(&mut self, event: Event) {
         if let Event::Warning(problem) | Event::Step(_, StepEvent::Warning(problem)) = event {
-            say(&render_warning(&problem));
+            warning(&problem);
         }
     }
 }
@@ -102,7 +104,7 @@ struct RawJson;
 impl View for RawJson {
     fn show(&mut self, event: Event) {
         if let Event::Step(_, StepEvent::RawJson { line, .. }) = event {
-            say(&line);
+            note(&line);
         }
     }
 }

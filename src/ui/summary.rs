@@ -2,27 +2,32 @@
 
 use std::time::Duration;
 
-use super::message::{render_titled, say};
+use indexmap::IndexMap;
+
+use super::message::{note, render_error};
 use super::table::table;
 use super::text::{colour, dim, printable, tally};
 use crate::error::Problem;
 use crate::event::{Failure, Outcome, Status};
 use crate::units;
 
-/// A row for each step, and the wheels that were written.
+/// A row for each step, and then the [`totals`].
 pub fn grid(outcomes: &[&Outcome], elapsed: Duration) {
     let rows = outcomes.iter().map(|outcome| {
         let [name, variant, status, time, size] = cells(outcome);
         vec![name, variant, colour(outcome.status).apply_to(status).to_string(), time, size]
     });
-    say(&format!("\n{}", table(&["STEP", "VARIANT", "STATUS", ">TIME", ">SIZE"], rows)));
+    note(&format!("\n{}", table(&["STEP", "VARIANT", "STATUS", ">TIME", ">SIZE"], rows)));
     totals(outcomes, elapsed);
 }
 
+/// How many steps ended in each way, and the wheels that were written.
 pub fn totals(outcomes: &[&Outcome], elapsed: Duration) {
-    say(&format!("{} in {}", tally(outcomes.iter().copied()), units::duration(elapsed)));
+    note(&format!("{} in {}", tally(outcomes), units::duration(elapsed)));
     let wheels = outcomes.iter().filter(|outcome| outcome.kind == "wheel");
-    wheels.flat_map(|wheel| &wheel.artifacts).for_each(|wheel| say(&printable(&wheel.path)));
+    for file in wheels.flat_map(|wheel| &wheel.artifacts) {
+        note(&printable(&file.path));
+    }
 }
 
 pub(super) fn cells(outcome: &Outcome) -> [String; 5] {
@@ -38,27 +43,26 @@ pub(super) fn cells(outcome: &Outcome) -> [String; 5] {
 
 /// Each failure once, however many steps an unreachable engine or a missing input took with it.
 pub fn failures(outcomes: &[&Outcome]) {
-    let mut groups: indexmap::IndexMap<_, (Vec<&str>, &Failure)> = indexmap::IndexMap::new();
+    let mut groups: IndexMap<_, (Vec<&str>, &Failure)> = IndexMap::new();
     for outcome in outcomes {
         let Some(failure) = &outcome.failure else { continue };
-        let has_own_log = (!failure.last_lines.is_empty()).then_some(&outcome.name);
-        let group = groups.entry((format!("{:#}", failure.error), has_own_log));
+        let log = (!failure.last_lines.is_empty()).then_some(&outcome.name);
+        let group = groups.entry((format!("{:#}", failure.error), log));
         group.or_insert((Vec::new(), failure)).0.push(&outcome.name);
     }
     for ((cause, log), (names, failure)) in groups {
-        say("");
+        note("");
         if let Some(name) = log {
-            say(&dim(format!("The end of `vbake logs {name}`:")).to_string());
-            failure
-                .last_lines
-                .iter()
-                .for_each(|line| say(&format!("{} {}", dim("|"), printable(line))));
+            note(&dim(format!("The end of `vbake logs {name}`:")).to_string());
+            for line in &failure.last_lines {
+                note(&format!("{} {}", dim("|"), printable(line)));
+            }
         }
         let who = match names[..] {
             [first, second, _, _, ..] => format!("{first}, {second} and {} more", names.len() - 2),
             _ => names.join(", "),
         };
-        say(&render_titled(&format!("{who}: {cause}"), Problem::within(&failure.error)));
+        note(&render_error(&format!("{who}: {cause}"), Problem::within(&failure.error)));
     }
 }
 

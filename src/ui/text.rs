@@ -1,6 +1,7 @@
 //! How statuses and untrusted lines are put on a terminal.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use console::{Style, StyledObject};
 
@@ -45,9 +46,11 @@ pub(super) fn ending(outcome: &Outcome) -> String {
 }
 
 /// Such as `5 built, 1 failed`.
-pub(super) fn tally<'a>(outcomes: impl IntoIterator<Item = &'a Outcome>) -> String {
-    let mut counts = std::collections::BTreeMap::<Status, usize>::new();
-    outcomes.into_iter().for_each(|outcome| *counts.entry(outcome.status).or_default() += 1);
+pub(super) fn tally(outcomes: &[&Outcome]) -> String {
+    let mut counts = BTreeMap::<Status, usize>::new();
+    for outcome in outcomes {
+        *counts.entry(outcome.status).or_default() += 1;
+    }
     let counted = counts.iter().map(|(status, count)| format!("{count} {}", status.name()));
     counted.collect::<Vec<_>>().join(", ")
 }

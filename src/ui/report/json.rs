@@ -1,5 +1,6 @@
-//! `--report`.
+//! `--report`: each step's outcome, in the format that docs/formats.md describes.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -21,7 +22,7 @@ struct Step<'a> {
     reason: &'a str,
     seconds: f64,
     host: Option<&'a str>,
-    log: Option<std::borrow::Cow<'a, str>>,
+    log: Option<Cow<'a, str>>,
     artifacts: &'a [Artifact],
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<Failure<'a>>,

@@ -9,7 +9,7 @@ use crate::ui::text::tally;
 use crate::units;
 
 pub fn markdown(outcomes: &[&Outcome], elapsed: Duration) -> String {
-    let totals = tally(outcomes.iter().copied());
+    let totals = tally(outcomes);
     let mut page = format!("### vbake: {totals} in {}\n\n", units::duration(elapsed));
     page += "| Step | Variant | Status | Time | Size | Reason |\n|---|---|---|--:|--:|---|\n";
     for outcome in outcomes {

@@ -10,6 +10,9 @@ pub use junit::junit;
 pub use markdown::markdown;
 pub use timeline::timeline;
 
+use super::text::printable;
+use crate::event::Failure;
+
 /// Text that stays text in XML and HTML, as content or in a quoted attribute.
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
@@ -26,7 +29,7 @@ fn escape(text: &str) -> String {
 }
 
 /// A failure's last lines, ready for [`escape`].
-fn last_lines(failure: &crate::event::Failure) -> String {
-    let lines = failure.last_lines.iter().map(|line| super::text::printable(line));
+fn last_lines(failure: &Failure) -> String {
+    let lines = failure.last_lines.iter().map(|line| printable(line));
     lines.collect::<Vec<_>>().join("\n")
 }

@@ -36,7 +36,7 @@ A thin line is time spent waiting for room.</p>
 {rows}</table>
 {failures}</html>
 "#,
-        totals = tally(outcomes.iter().copied()),
+        totals = tally(outcomes),
         elapsed = units::duration(elapsed),
         work = units::duration(work),
         names = names.join(" → "),

@@ -1,13 +1,10 @@
-//! `vbake builder`.
+//! `vbake builder create`: a new builder, or another node for one.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
-use clap::Subcommand;
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 
 use crate::bakefile::csv_pairs;
 use crate::engine::builder::{
@@ -18,18 +15,6 @@ use crate::environment::Environment;
 use crate::error::Problem;
 use crate::registry::Platform;
 use crate::ui;
-
-const STATUS_DEADLINE: Duration = Duration::from_secs(20);
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Save a builder, or add a node to one, and print its name
-    Create(Create),
-    /// List the builders and their nodes
-    Ls,
-    /// Remove builders, with the containers that were made for them
-    Rm(Remove),
-}
 
 #[derive(clap::Args)]
 pub struct Create {
@@ -67,36 +52,8 @@ pub struct Create {
     choose: bool,
 }
 
-#[derive(clap::Args)]
-pub struct Remove {
-    /// The builders [default: the one in use]
-    #[arg(value_name = "NAME")]
-    names: Vec<String>,
-    /// Keep the volume that holds the build cache
-    #[arg(long)]
-    keep_state: bool,
-    /// Leave the containers running
-    #[arg(long)]
-    keep_daemon: bool,
-    /// Forget a builder even if its containers cannot be removed
-    #[arg(short, long)]
-    force: bool,
-}
-
-pub fn run(command: Command, environment: &Environment) -> Result<ExitCode> {
-    super::block_on(async {
-        let engine = Endpoint::resolve(None, environment)?;
-        match command {
-            Command::Create(create) => create.run(&engine, environment).await?,
-            Command::Ls => list(&engine, environment).await?,
-            Command::Rm(remove) => remove.run(&engine, environment).await?,
-        }
-        Ok(ExitCode::SUCCESS)
-    })
-}
-
 impl Create {
-    async fn run(self, engine: &Endpoint, environment: &Environment) -> Result<()> {
+    pub async fn run(self, engine: &Endpoint, environment: &Environment) -> Result<()> {
         let builder = self.save(engine, environment)?;
         if self.bootstrap {
             try_join_all(builder.nodes.iter().map(Node::bootstrap)).await?;
@@ -184,66 +141,5 @@ impl Create {
     fn daemon_files(&self, saved: &SavedBuilders) -> Result<BTreeMap<String, String>> {
         let config = self.buildkitd_config.clone().or_else(|| saved.default_config());
         Ok(config.as_deref().map(read_config_files).transpose()?.unwrap_or_default())
-    }
-}
-
-async fn list(engine: &Endpoint, environment: &Environment) -> Result<()> {
-    let in_use = Builder::resolve(None, engine, environment).map(|builder| builder.name).ok();
-    let mut builders = Vec::new();
-    for name in [SavedBuilders::new(environment).names(), Endpoint::contexts(environment)].concat()
-    {
-        match Builder::resolve(Some(&name), engine, environment) {
-            Ok(builder) => builders.push(builder),
-            Err(error) => ui::warning(&Problem::failed(format!("`{name}`: {error:#}"))),
-        }
-    }
-    let nodes = builders.iter().flat_map(|builder| builder.nodes.iter().map(move |n| (builder, n)));
-    let rows = nodes.map(async |(builder, node)| {
-        let mark = if in_use.as_ref() == Some(&builder.name) { "*" } else { "" };
-        let status = tokio::time::timeout(STATUS_DEADLINE, node.status()).await;
-        let platforms: Vec<_> = node.platforms.iter().map(Platform::to_string).collect();
-        vec![
-            format!("{}{mark}", builder.name),
-            builder.driver.clone(),
-            node.name.clone(),
-            node.address.clone(),
-            status.ok().and_then(Result::ok).unwrap_or("unreachable").to_owned(),
-            platforms.join(","),
-        ]
-    });
-    let headings = ["NAME", "DRIVER", "NODE", "ENDPOINT", "STATUS", "PLATFORMS"];
-    ui::print(ui::table(&headings, join_all(rows).await))
-}
-
-impl Remove {
-    async fn run(self, engine: &Endpoint, environment: &Environment) -> Result<()> {
-        let saved = SavedBuilders::new(environment);
-        let names = match &self.names[..] {
-            [] => vec![Builder::resolve(None, engine, environment)?.name],
-            named => named.to_vec(),
-        };
-        for name in names {
-            if Endpoint::contexts(environment).contains(&name) {
-                let message =
-                    format!("`{name}` is a Docker engine's own builder, and stays with it");
-                return Err(Problem::invalid(message).into());
-            }
-            let builder = saved.find(&name)?.ok_or_else(|| saved.missing(&name))?;
-            match self.remove_daemons(&builder, environment).await {
-                Err(error) if self.force => ui::warning(&Problem::failed(format!("{error:#}"))),
-                outcome => outcome?,
-            }
-            let _lock = saved.lock()?;
-            saved.remove(&name)?;
-        }
-        Ok(())
-    }
-
-    async fn remove_daemons(&self, saved: &SavedBuilder, environment: &Environment) -> Result<()> {
-        if !self.keep_daemon && saved.driver != driver::REMOTE {
-            let builder = Builder::of_saved(saved, environment)?;
-            try_join_all(builder.nodes.iter().map(|node| node.remove(self.keep_state))).await?;
-        }
-        Ok(())
     }
 }
