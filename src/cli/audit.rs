@@ -15,6 +15,11 @@ use crate::{ui, units};
 const FAULTS_SHOWN: usize = 30;
 
 #[derive(clap::Args)]
+#[command(after_help = "The exit code is 1 if any file has a fault.
+
+Examples:
+  vbake audit dist/*.whl
+  vbake audit --json build/libops.so")]
 pub struct Args {
     /// Wheels, libraries, programs, code objects or offload bundles
     #[arg(required = true, value_name = "FILE")]

@@ -13,8 +13,14 @@ use crate::store::{Retention, Store};
 use crate::{ui, units};
 
 #[derive(clap::Subcommand)]
+#[command(after_help = "The store is in VBAKE_CACHE_DIR, by default ~/.cache/vbake.
+
+Examples:
+  vbake cache ls
+  vbake cache prune --max-size 10g")]
 pub enum Command {
     /// List the stored results, most recently used first
+    #[command(after_help = "Example:\n  vbake cache ls | head")]
     Ls,
     /// Remove the least recently used results. What a running build uses is always kept
     Prune(Prune),

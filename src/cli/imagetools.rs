@@ -17,6 +17,9 @@ use crate::registry::{Client, Platform, Reference};
 use crate::{atomic, ui};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vbake imagetools inspect example.com/app:1
+  vbake imagetools create -t example.com/app:stable example.com/app:1")]
 pub struct Args {
     /// The builder whose buildkitd.toml says which registries may use plain HTTP
     #[arg(long, global = true, value_name = "NAME")]
@@ -34,6 +37,9 @@ enum Command {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vbake imagetools inspect example.com/app:1
+  vbake imagetools inspect --format '{{.Manifest.Digest}}' example.com/app:1")]
 struct Inspect {
     /// The image
     name: String,
@@ -46,6 +52,9 @@ struct Inspect {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vbake imagetools create -t example.com/app:1 example.com/app:amd64 example.com/app:arm64
+  vbake imagetools create --prefer-index=false -t example.com/app:stable example.com/app:1")]
 struct Create {
     /// References, digests, or descriptors in JSON
     #[arg(value_name = "SOURCE", required_unless_present = "file")]

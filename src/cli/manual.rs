@@ -43,3 +43,35 @@ pub fn man(args: &Man, command: clap::Command) -> Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use crate::cli::Cli;
+
+    fn check(command: &clap::Command) {
+        let name = command.get_name();
+        assert!(command.get_about().is_some(), "{name}");
+        for argument in command.get_arguments() {
+            assert!(argument.get_help().is_some(), "{name}: {}", argument.get_id());
+        }
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  vbake ")).collect();
+        assert!(!examples.is_empty(), "{name} has no example");
+        for example in examples {
+            // Two spaces come before a remark.
+            let line = example.trim().split("  ").next().unwrap();
+            let words = shlex::split(line.split(['|', '>', '&']).next().unwrap()).unwrap();
+            if let Err(error) = Cli::command().try_get_matches_from(words) {
+                panic!("{example}\n{error}");
+            }
+        }
+        command.get_subcommands().for_each(check);
+    }
+
+    #[test]
+    fn every_command_explains_its_arguments_and_has_examples_that_parse() {
+        check(&Cli::command());
+    }
+}

@@ -17,6 +17,10 @@ use crate::registry::Platform;
 use crate::ui;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  vbake builder create --name ci --driver-opt network=host --use
+  vbake builder create --name farm --driver remote --platform linux/amd64 tcp://x86:1234
+  vbake builder create --name farm --append --platform linux/arm64 tcp://arm:1234")]
 pub struct Create {
     /// A Docker context or engine, or for `remote` the address of a buildkitd
     endpoint: Option<String>,

@@ -20,16 +20,22 @@ use crate::ui;
 const STATUS_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Subcommand)]
+#[command(after_help = "Examples:
+  vbake builder create --name ci --use
+  vbake builder ls
+  vbake builder rm ci")]
 pub enum Command {
     /// Save a builder, or add a node to one, and print its name
     Create(Create),
     /// List the builders and their nodes
+    #[command(after_help = "A `*` marks the one in use.\n\nExample:\n  vbake builder ls")]
     Ls,
     /// Remove builders, with the containers that were made for them
     Rm(Remove),
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  vbake builder rm --keep-state ci")]
 pub struct Remove {
     /// The builders [default: the one in use]
     #[arg(value_name = "NAME")]
