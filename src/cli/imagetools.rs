@@ -137,7 +137,7 @@ impl Create {
         let names: BTreeSet<_> = self.tag.iter().map(Reference::name).collect();
         let names = Vec::from_iter(names).join(",");
         let metadata = json!({ "containerimage.descriptor": descriptor, "image.name": names });
-        atomic::write(path, serde_json::to_vec_pretty(&metadata)?)
+        atomic::write_or_stream(path, serde_json::to_vec_pretty(&metadata)?)
     }
 
     fn request(&self) -> Result<Request, Problem> {

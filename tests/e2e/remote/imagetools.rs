@@ -125,6 +125,8 @@ fn create_copies_within_and_between_registries() {
     }
     project.buildx(&format!("{create} --metadata-file theirs.json")).ok();
     assert_eq!(project.json("ours.json"), project.json("theirs.json"));
+    let piped = project.run(&format!("{create} --metadata-file /dev/fd/1")).ok();
+    assert_eq!(piped.json(), project.json("ours.json"));
 
     project.run(&format!("imagetools create --prefer-index=false -t {far}:3 {images}:single")).ok();
     let raw = |image: String| project.run(&format!("imagetools inspect --raw {image}")).ok().stdout;
