@@ -97,7 +97,9 @@ impl<'a> Session<'a> {
             (Purpose::Shell(..), Mode::Auto | Mode::Tty) => Mode::Plain,
             (_, mode) => mode,
         };
-        let progress = Progress::start(mode, environment.get("TERM") == Some("dumb"));
+        // With no TERM, as with a dumb one, the live view would draw nothing, not even a warning.
+        let progress =
+            Progress::start(mode, matches!(environment.get("TERM"), None | Some("dumb")));
         let interrupt = CancellationToken::new();
         let outcomes = block_on(async {
             watch_signals(interrupt.clone(), progress.events())?;

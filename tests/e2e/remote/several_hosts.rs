@@ -85,6 +85,17 @@ fn a_host_that_is_down_from_the_start_is_a_warning() {
     outcome.ok().says("warning: cannot reach the Docker engine at tcp://127.0.0.1");
 }
 
+#[test]
+fn the_warning_reaches_a_terminal_of_unknown_kind() {
+    let (_held, address) = dead_address();
+    let project = job(BUSYBOX, "run = \"echo hello\"").on(&Engine::machine());
+    let (vbake, live) = (env!("CARGO_BIN_EXE_vbake"), Engine::machine().host);
+    let mut script = project.program("script", "--quiet --return /dev/null --command");
+    script.env("SHELL", "/bin/sh");
+    script.arg(format!("env -u TERM {vbake} matrix -H tcp://{address} -H {live}"));
+    Outcome::of(&mut script).ok().says("warning: cannot reach").says("[j] hello");
+}
+
 /// Runs `inner` in the network whose only way out is the link to the second engine.
 fn beyond_the_link(inner: &Command, as_root: bool) -> Command {
     let (user, group) = (rustix::process::getuid(), rustix::process::getgid());
