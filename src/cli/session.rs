@@ -44,8 +44,8 @@ pub struct Args {
     pub builder: Option<String>,
 
     /// Share results through `type=local,dir=DIR` or `type=registry,ref=REPOSITORY`; add
-    /// `,mode=read` for builds that are not to write to it
-    #[arg(long, value_name = "SPEC", env = "VBAKE_RESULT_CACHE", help_heading = "Running")]
+    /// `,mode=read` for builds that are not to write to it [env: VBAKE_RESULT_CACHE]
+    #[arg(long, value_name = "SPEC", help_heading = "Running")]
     result_cache: Vec<CacheSpec>,
 
     /// How to show progress [default: auto] [env: BUILDKIT_PROGRESS]
@@ -66,7 +66,7 @@ pub struct Finished {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(args: Args, environment: &'a Environment) -> Result<Self> {
+    pub fn new(mut args: Args, environment: &'a Environment) -> Result<Self> {
         let mode = match (args.progress, environment.non_empty("BUILDKIT_PROGRESS")) {
             (Some(mode), _) if mode != Mode::Auto => mode,
             (_, None) => Mode::Auto,
@@ -75,6 +75,10 @@ impl<'a> Session<'a> {
                     .hint("use auto, tty, plain, quiet or rawjson")
             })?,
         };
+        if args.result_cache.is_empty() {
+            let given = environment.non_empty("VBAKE_RESULT_CACHE").map(str::parse::<CacheSpec>);
+            args.result_cache.extend(given.transpose().context("in VBAKE_RESULT_CACHE")?);
+        }
         Ok(Self { args, environment, mode })
     }
 

@@ -124,6 +124,13 @@ fn a_wrong_spec_is_refused() {
     }
 }
 
+#[test]
+fn an_empty_variable_is_no_cache_and_a_wrong_one_is_named() {
+    runner().env("VBAKE_RESULT_CACHE", "").run("matrix").ok();
+    let wrong = runner().env("VBAKE_RESULT_CACHE", "type=s3");
+    wrong.run("matrix").exits(2).says("in VBAKE_RESULT_CACHE: its `type` is missing or unknown");
+}
+
 /// Two jobs in an image that is two targets deep, and that differs each time it is really built.
 fn runner_with_images(cache: &std::path::Path) -> Project {
     let project = Project::with(format!(
