@@ -52,12 +52,7 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 /// As [`write`], for a path from the command line, which may be a pipe or `/dev/stdout`. A rename
 /// would replace that with a file.
 pub fn write_or_stream(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-    if !is_special
-        && !path
-            .ancestors()
-            .any(|above| ["/dev/fd", "/dev/stdout", "/dev/stderr"].map(Path::new).contains(&above))
-    {
+    if !is_stream(path) {
         return write(path, bytes);
     }
     let written = File::options()
@@ -65,6 +60,13 @@ pub fn write_or_stream(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
         .open(path)
         .and_then(|mut stream| stream.write_all(bytes.as_ref()));
     written.with_context(|| cannot_write(path))
+}
+
+fn is_stream(path: &Path) -> bool {
+    // These lead to a regular file when the output is redirected to one.
+    let is_descriptor =
+        ["/dev/fd", "/dev/stdout", "/dev/stderr"].iter().any(|it| path.starts_with(it));
+    is_descriptor || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 
 fn cannot_write(path: &Path) -> String {

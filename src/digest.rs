@@ -123,6 +123,7 @@ impl<R: Read> Hashing<R> {
     }
 }
 
+/// See [`Hashing::expecting`].
 pub struct Verifying<R, F> {
     reader: Hashing<R>,
     digest: Digest,

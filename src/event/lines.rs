@@ -47,6 +47,7 @@ impl LineBuffer {
         if self.pending.len() < LONGEST_LINE + self.longest_secret {
             return Vec::new();
         }
+        // The end is kept back, without the newline that `finish` adds: a secret may begin there.
         let mut piece = self.finish();
         self.pending = piece.split_off(piece.len().saturating_sub(self.longest_secret + 1));
         self.pending.pop();

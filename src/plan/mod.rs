@@ -93,13 +93,11 @@ impl Plan {
         if pairs.is_empty() {
             pairs = matrix_pairs(definition);
         }
-        let same_key = pairs.chunk_by(|a, b| a.0 == b.0);
-        let values =
-            |pairs: &[(&str, &str)]| pairs.iter().map(|it| it.1).collect::<Vec<_>>().join(",");
-        same_key
-            .map(|pairs| format!("{}={}", pairs[0].0, values(pairs)))
-            .collect::<Vec<_>>()
-            .join(" ")
+        let joined = pairs.chunk_by(|a, b| a.0 == b.0).map(|same_key| {
+            let values: Vec<&str> = same_key.iter().map(|&(_, value)| value).collect();
+            format!("{}={}", same_key[0].0, values.join(","))
+        });
+        joined.collect::<Vec<_>>().join(" ")
     }
 
     /// Lists the requested steps, each after its dependencies. Chains may be too long to recurse.
@@ -107,13 +105,13 @@ impl Plan {
         let bakefile = &self.bakefile;
         let mut pending: Vec<(&str, bool)> =
             bakefile.requested.iter().rev().map(|name| (name.as_str(), false)).collect();
-        while let Some((name, is_prepared)) = pending.pop() {
+        while let Some((name, is_expanded)) = pending.pop() {
             if self.positions.contains_key(name) {
                 continue;
             }
             let definition = &bakefile.steps[name];
             let wanted = wants(bakefile, definition);
-            if !is_prepared {
+            if !is_expanded {
                 pending.push((name, true));
                 pending.extend(wanted.iter().rev().map(|&(name, _)| (name, false)));
                 continue;

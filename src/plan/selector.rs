@@ -7,6 +7,8 @@ use globset::{Glob, GlobMatcher};
 use super::{Plan, matrix_pairs, variant_pairs};
 use crate::error::Problem;
 
+const MOST_LISTED: usize = 12;
+
 #[derive(Clone, Debug)]
 pub struct Selector {
     text: String,
@@ -56,12 +58,12 @@ impl Selector {
         };
         known.sort_unstable();
         known.dedup();
-        let listed = known.iter().take(12).map(String::as_str).collect::<Vec<_>>().join(", ");
-        let more = if known.len() > 12 { " and more" } else { "" };
-        let problem = match known.is_empty() {
-            true => problem.hint("no step has a `matrix` or a `variant`"),
-            false => problem.hint(format!("choose from {listed}{more}")),
-        };
+        let listed = known[..known.len().min(MOST_LISTED)].join(", ");
+        let problem = problem.hint(match known.len() {
+            0 => "no step has a `matrix` or a `variant`".to_owned(),
+            1..=MOST_LISTED => format!("choose from {listed}"),
+            _ => format!("choose from {listed} and more"),
+        });
         problem.suggest(&self.text, known.iter().map(String::as_str).filter(|_| self.key.is_none()))
     }
 }

@@ -58,16 +58,21 @@ pub async fn drive(
             end(id, Ending::Succeeded);
             continue;
         }
+        // Ending a step places others, and none should start only to be cancelled.
         if on_failure == OnFailure::CancelAll {
             slots.close();
         }
         end(id, Ending::Failed);
-        graph.fail(id).into_iter().for_each(|(blocked, ending)| end(blocked, ending));
+        for (blocked, ending) in graph.fail(id) {
+            end(blocked, ending);
+        }
         if on_failure == OnFailure::CancelAll {
             break;
         }
     }
     slots.close();
     running.shutdown().await;
-    graph.cancel().into_iter().for_each(|id| end(id, Ending::Cancelled));
+    for id in graph.cancel() {
+        end(id, Ending::Cancelled);
+    }
 }

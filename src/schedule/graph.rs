@@ -19,7 +19,7 @@ pub enum Ending {
     /// Those that depend on it may start.
     Succeeded,
     Failed,
-    /// It never started, because this dependency failed or was blocked in turn.
+    /// It never started, because this step failed, on which it depends however indirectly.
     BlockedBy(usize),
     Cancelled,
 }
@@ -42,7 +42,9 @@ impl Graph {
     pub fn new(tasks: Vec<Task>) -> Self {
         let mut dependents = vec![Vec::new(); tasks.len()];
         for (id, task) in tasks.iter().enumerate() {
-            task.dependencies.iter().for_each(|&dependency| dependents[dependency].push(id));
+            for &dependency in &task.dependencies {
+                dependents[dependency].push(id);
+            }
         }
         let states = tasks.iter().map(|task| State::Waiting(task.dependencies.len())).collect();
         Self { tasks, dependents, states }
@@ -64,9 +66,7 @@ impl Graph {
 
     /// Starts the steps that depend on nothing.
     pub(super) fn start(&mut self) -> Vec<usize> {
-        let mut all: Vec<usize> = (0..self.tasks.len()).collect();
-        all.retain(|&id| self.start_if_free(id));
-        all
+        (0..self.tasks.len()).filter(|&id| self.start_if_free(id)).collect()
     }
 
     /// Ends `id` well, and starts the steps that waited only for it.
@@ -101,7 +101,9 @@ impl Graph {
     pub(super) fn cancel(&mut self) -> Vec<usize> {
         let mut open: Vec<usize> = (0..self.tasks.len()).collect();
         open.retain(|&id| !matches!(self.states[id], State::Ended(_)));
-        open.iter().for_each(|&id| self.states[id] = State::Ended(Ending::Cancelled));
+        for &id in &open {
+            self.states[id] = State::Ended(Ending::Cancelled);
+        }
         open
     }
 

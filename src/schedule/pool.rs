@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Bound, Sub};
 use std::time::Duration;
 
 /// How many requests may be passed over on a host in search of a smaller one that fits.
@@ -65,7 +65,11 @@ pub struct Placement {
 
 /// Orders requests: the longest remaining path first, then the order of the steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct RequestId(Reverse<Duration>, usize, u64);
+pub(super) struct RequestId {
+    urgency: Reverse<Duration>,
+    step: usize,
+    serial: u64,
+}
 
 /// No host that the request can use is large enough, or left.
 #[derive(Debug, PartialEq, Eq)]
@@ -87,26 +91,20 @@ struct Round {
     spare: Option<Resources>,
 }
 
+#[derive(Default)]
 pub(super) struct Pool {
     machines: Vec<Machine>,
     step_limit: Option<usize>,
     waiting: BTreeMap<RequestId, Demand>,
     placed: BTreeMap<RequestId, Option<usize>>,
+    /// How many of `waiting` could start with every core taken. With none, placing can stop early.
     waiting_for_no_cores: usize,
     asked: u64,
 }
 
 impl Pool {
     pub(super) fn new(step_limit: Option<usize>) -> Self {
-        let (waiting, placed) = Default::default();
-        Self {
-            machines: Vec::new(),
-            step_limit,
-            waiting,
-            placed,
-            waiting_for_no_cores: 0,
-            asked: 0,
-        }
+        Self { step_limit, ..Self::default() }
     }
 
     pub(super) fn set_hosts(&mut self, hosts: impl IntoIterator<Item = Option<Resources>>) {
@@ -127,12 +125,13 @@ impl Pool {
             return Err(NeverFits);
         }
         demand.hosts.sort_unstable();
+        // `-j` replaces the cores as the limit on steps that declare none.
         if self.step_limit.is_some() || demand.hosts.is_empty() {
             demand.assumed.millicores = 0;
         }
         self.waiting_for_no_cores += usize::from(needs_no_cores(&demand));
         self.asked += 1;
-        let id = RequestId(Reverse(urgency), step, self.asked);
+        let id = RequestId { urgency: Reverse(urgency), step, serial: self.asked };
         self.waiting.insert(id, demand);
         Ok(id)
     }
@@ -151,7 +150,9 @@ impl Pool {
         self.machines[host].lost = true;
         let stranded = self.waiting.iter().filter(|(_, demand)| !self.could_fit(demand));
         let stranded: Vec<RequestId> = stranded.map(|(&id, _)| id).collect();
-        stranded.iter().for_each(|&id| self.release(id));
+        for &id in &stranded {
+            self.release(id);
+        }
         stranded
     }
 
@@ -164,7 +165,7 @@ impl Pool {
         let mut rounds = vec![Round::default(); self.machines.len()];
         let mut open: Vec<usize> = (0..self.machines.len()).collect();
         let mut placements = Vec::new();
-        let mut cursor = std::ops::Bound::Unbounded;
+        let mut cursor = Bound::Unbounded;
         while self.step_limit.is_none_or(|limit| self.placed.len() < limit) {
             open.retain(|&host| {
                 let machine = &self.machines[host];
@@ -174,9 +175,9 @@ impl Pool {
             if open.is_empty() && self.waiting_for_no_cores == 0 {
                 break;
             }
-            let mut rest = self.waiting.range((cursor, std::ops::Bound::Unbounded));
+            let mut rest = self.waiting.range((cursor, Bound::Unbounded));
             let Some((&id, demand)) = rest.next() else { break };
-            cursor = std::ops::Bound::Excluded(id);
+            cursor = Bound::Excluded(id);
 
             let usable = open.iter().copied().filter(|host| {
                 demand.hosts.binary_search(host).is_ok()
@@ -188,7 +189,7 @@ impl Pool {
                 self.pass_over(id, demand, &usable, &mut rounds);
                 continue;
             }
-            let rivals = rivals(id.1);
+            let rivals = rivals(id.step);
             placements.push((id, self.occupy(id, host, rivals, &mut rounds)));
         }
         placements
@@ -224,7 +225,9 @@ impl Pool {
             rounds[host].spare =
                 Some(less_urgent.fold(machine.total - machine.need(demand), Sub::sub));
         }
-        usable.iter().for_each(|&host| rounds[host].passed_over += 1);
+        for &host in usable {
+            rounds[host].passed_over += 1;
+        }
     }
 
     fn occupy(
@@ -256,7 +259,7 @@ impl Pool {
         Placement { host, cores: (millicores as usize / 1000).max(1) }
     }
 
-    /// The cores of `host` for each of its part of `rivals`.
+    /// The millicores of one step on `host`, when `rivals` are spread over the hosts by their size.
     fn fair_share(&self, host: usize, rivals: usize) -> u64 {
         let rivals = self.step_limit.map_or(rivals, |limit| rivals.min(limit)) as u64;
         let live = self.machines.iter().filter(|machine| !machine.lost);

@@ -28,6 +28,7 @@ struct Standing {
 struct State {
     pool: Pool,
     replies: HashMap<RequestId, oneshot::Sender<Placement>>,
+    /// The steps that are likely to ask for a slot, and have not yet. See [`GRACE`].
     undecided: BTreeSet<usize>,
     grace_ends: Instant,
     /// How many elastic steps of each tier have not ended.
@@ -113,7 +114,9 @@ impl Slots {
             let rivals = |step: usize| Some(unfinished[..=self.steps[step].tier?].iter().sum());
             for (id, placement) in state.pool.place(rivals) {
                 // A step that has stopped listening releases the request as it goes.
-                let _ = state.replies.remove(&id).map(|reply| reply.send(placement));
+                if let Some(reply) = state.replies.remove(&id) {
+                    let _ = reply.send(placement);
+                }
             }
         }
         outcome
