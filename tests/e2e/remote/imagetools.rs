@@ -1,5 +1,6 @@
 //! `vbake imagetools` beside the real buildx, and registries that ask for tokens or misbehave.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::gateway::{Verdict, registry_behind};
 use super::{OwnImage, dead_address};
-use crate::harness::{Engine, Project, Registry, unique};
+use crate::harness::{Engine, Outcome, Project, Registry, unique};
 
 /// A repository in the open registry with the tags `multi`, an attested OCI index of two platforms,
 /// and `single`, one manifest in Docker's format.
@@ -26,6 +27,11 @@ static IMAGES: LazyLock<String> = LazyLock::new(|| {
     machine.docker(&format!("push {}", single.name)).ok();
     repository
 });
+
+/// [`IMAGES`], by way of the server at `gateway`.
+fn images_behind(gateway: &str) -> String {
+    IMAGES.replace(&Registry::open().address, gateway)
+}
 
 fn project() -> Project {
     Project::new().on(&Engine::modern())
@@ -68,9 +74,7 @@ fn inspect_prints_what_buildx_prints() {
         }
         // buildx lists annotations in a random order.
         let summary = format!("imagetools inspect {images}:{tag}");
-        let sorted = |text: String| {
-            text.lines().map(String::from).collect::<std::collections::BTreeSet<_>>()
-        };
+        let sorted = |text: String| text.lines().map(String::from).collect::<BTreeSet<_>>();
         assert_eq!(
             sorted(project.run(&summary).ok().stdout),
             sorted(project.buildx(&summary).ok().stdout)
@@ -134,7 +138,7 @@ fn create_copies_within_and_between_registries() {
 }
 
 /// Retags an image through a registry that answers the first `times` manifests with `status`.
-fn retag_despite(status: u16, times: usize) -> (crate::harness::Outcome, usize) {
+fn retag_despite(status: u16, times: usize) -> (Outcome, usize) {
     let tries = Arc::new(AtomicUsize::new(0));
     let counter = tries.clone();
     let registry = registry_behind(move |request| {
@@ -142,7 +146,7 @@ fn retag_despite(status: u16, times: usize) -> (crate::harness::Outcome, usize) 
             request.starts_with("PUT") && counter.fetch_add(1, Ordering::Relaxed) < times;
         if is_refused { Verdict::status(status) } else { Verdict::Pass }
     });
-    let images = IMAGES.replace(&Registry::open().address, &registry);
+    let images = images_behind(&registry);
     let outcome =
         project().run(&format!("imagetools create -t {images}:{} {images}:multi", unique("tag")));
     (outcome, tries.load(Ordering::Relaxed))
@@ -154,11 +158,8 @@ fn a_passing_failure_is_retried_and_a_refusal_is_not() {
         [(503, 3, 0, 4), (429, 1, 0, 2), (500, 99, 3, 7), (403, 99, 3, 1)]
     {
         let (outcome, tries) = retag_despite(status, times);
-        outcome.exits(code).says(&if code == 0 {
-            "pushed".into()
-        } else {
-            format!("answered {status}")
-        });
+        let said = if code == 0 { "pushed".into() } else { format!("answered {status}") };
+        outcome.exits(code).says(&said);
         assert_eq!(tries, expected, "{status}");
     }
     let (_held, address) = dead_address();
@@ -203,7 +204,7 @@ fn challenge(request: &str) -> Verdict {
 #[test]
 fn a_credential_helper_buys_tokens_which_are_renewed() {
     let registry = registry_with_tokens();
-    let images = IMAGES.replace(&Registry::open().address, &registry);
+    let images = images_behind(&registry);
     let project = project();
     let path = format!("{}:{}", project.root().display(), std::env::var("PATH").unwrap());
     let project = project.env("PATH", path);
@@ -237,7 +238,7 @@ fn content_that_does_not_match_its_digest_is_refused() {
         true => Verdict::Answer(200, String::new(), "{}".into()),
         false => Verdict::Pass,
     });
-    let images = IMAGES.replace(&Registry::open().address, &registry);
+    let images = images_behind(&registry);
     for tag in ["single", "multi"] {
         let outcome =
             project().run(&format!("imagetools inspect --format {{{{.Image}}}} {images}:{tag}"));

@@ -1,45 +1,36 @@
 //! One run on several Docker engines.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::process::Command;
 
 use super::{OwnImage, dead_address, job};
 use crate::harness::{BUSYBOX, Engine, Outcome, Project, Registry, Report, bed};
 
-/// Four jobs, which `-j 4` starts together and so spreads over the hosts.
-fn four_jobs(image: &str, run: &str) -> Project {
-    job(
-        image,
-        &format!(
-            "name = \"j${{n}}\"\nmatrix = {{ n = [1, 2, 3, 4] }}\nrun = \"{run}\"\nartifacts = [\"a\"]"
-        ),
-    )
-}
-
-fn hosts_used(report: &Report) -> std::collections::BTreeSet<&str> {
-    ["j1", "j2", "j3", "j4"]
-        .into_iter()
-        .map(|name| report.step(name)["host"].as_str().unwrap())
-        .collect()
+/// Four jobs that each leave a file `a`. `-j 4` starts them together, and so spreads them.
+fn four_jobs(image: &str, run: &str, attributes: &str) -> Project {
+    let matrix = "name = \"j${n}\"\nmatrix = { n = [1, 2, 3, 4] }\nartifacts = [\"a\"]";
+    job(image, &format!("{matrix}\nrun = \"{run}\"\n{attributes}"))
 }
 
 /// Each job takes a whole engine, so the second cannot be spared for the image's sake.
 fn whole_engine_jobs(image: &str) -> Project {
     let cpus = Engine::second().docker("info --format {{.NCPU}}").ok().stdout;
-    let attributes =
-        "name = \"j${n}\"\nmatrix = { n = [1, 2, 3, 4] }\nrun = \"cp /own a; echo ${n}\"";
-    job(image, &format!("{attributes}\nartifacts = [\"a\"]\ncpus = {cpus}")).on(&Engine::machine())
+    four_jobs(image, "cp /own a; echo ${n}", &format!("cpus = {cpus}")).on(&Engine::machine())
+}
+
+fn hosts_used(report: &Report) -> BTreeSet<&str> {
+    ["j1", "j2", "j3", "j4"].map(|name| report.step(name)["host"].as_str().unwrap()).into()
 }
 
 fn remove_copies(engine: &Engine, own: &str) {
     let copies =
         engine.docker("images localhost/vbake/copies --format {{.Repository}}:{{.Tag}}").ok();
-    let is_ours =
-        |copy: &&str| engine.docker(&format!("inspect {copy}")).stdout.contains(own.trim());
-    copies
-        .stdout
-        .lines()
-        .filter(is_ours)
-        .for_each(|copy| drop(engine.docker(&format!("rmi {copy}")).ok()));
+    for copy in copies.stdout.lines() {
+        if engine.docker(&format!("inspect {copy}")).stdout.contains(own.trim()) {
+            engine.docker(&format!("rmi {copy}")).ok();
+        }
+    }
 }
 
 #[test]
@@ -80,7 +71,7 @@ fn a_published_image_is_pulled_by_each_host() {
 #[test]
 fn a_host_that_is_down_from_the_start_is_a_warning() {
     let (_held, address) = dead_address();
-    let project = four_jobs(BUSYBOX, "touch a").on(&Engine::machine());
+    let project = four_jobs(BUSYBOX, "touch a", "").on(&Engine::machine());
     let outcome = project.run(&format!("matrix -H tcp://{address} -H {}", Engine::second().host));
     outcome.ok().says("warning: cannot reach the Docker engine at tcp://127.0.0.1");
 }
@@ -105,7 +96,7 @@ fn beyond_the_link(inner: &Command, as_root: bool) -> Command {
         command
             .args([format!("--setuid={}", user.as_raw()), format!("--setgid={}", group.as_raw())]);
     }
-    let assignment = |(name, value): (&std::ffi::OsStr, Option<&std::ffi::OsStr>)| {
+    let assignment = |(name, value): (&OsStr, Option<&OsStr>)| {
         Some(format!("{}={}", name.display(), value?.display()))
     };
     command.arg("env").args(inner.get_envs().filter_map(assignment));
@@ -119,12 +110,11 @@ fn set_link(is_up: bool) {
     let mut ip = Command::new("ip");
     let far = bed("VBAKE_TEST_LINK_ENGINE");
     let far = far.trim_start_matches("tcp://").split(':').next().unwrap();
-    match is_up {
-        true => ip.args(["neighbour", "flush", "dev", "uplink", "nud", "all"]),
-        false => {
-            ip.args(["neighbour", "replace", far, "lladdr", "02:00:00:00:00:01", "dev", "uplink"])
-        }
-    };
+    if is_up {
+        ip.args(["neighbour", "flush", "dev", "uplink", "nud", "all"]);
+    } else {
+        ip.args(["neighbour", "replace", far, "lladdr", "02:00:00:00:00:01", "dev", "uplink"]);
+    }
     Outcome::of(&mut beyond_the_link(&ip, true)).ok();
 }
 
@@ -132,15 +122,15 @@ fn set_link(is_up: bool) {
 fn cutting_a_link_in_the_middle_of_a_job_loses_nothing() {
     let (near, far) = (Engine::modern().host, bed("VBAKE_TEST_LINK_ENGINE"));
     let run = "echo begun; sleep 4; echo ${n} >a";
-    let project = four_jobs(BUSYBOX, run).on(&Engine::modern()).with_certificates();
+    let project = four_jobs(BUSYBOX, run, "").on(&Engine::modern()).with_certificates();
     let project = project.env("VBAKE_ENGINE_TIMEOUT", "10s");
     let matrix = project.command(&format!("matrix -j 4 -H {far} -H {near} --report report.json"));
 
     set_link(true);
-    let running = project.start_command(beyond_the_link(&matrix, false));
-    let running = ["[j1] begun", "[j2] begun", "[j3] begun", "[j4] begun"]
-        .into_iter()
-        .fold(running, |it, line| it.until(line));
+    let mut running = project.start_command(beyond_the_link(&matrix, false));
+    for n in 1..=4 {
+        running = running.until(&format!("[j{n}] begun"));
+    }
     set_link(false);
     let outcome = running.finish();
     set_link(true);
