@@ -31,7 +31,7 @@ pub struct Args {
     session: session::Args,
 
     /// Run this instead of a shell
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(last = true, value_name = "COMMAND", help_heading = "Running")]
     command: Vec<String>,
 }
 
