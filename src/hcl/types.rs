@@ -204,7 +204,14 @@ impl Type {
         })
     }
 
+    /// Tuples and objects become one `collection` before they meet the lists and maps.
     fn unify_members(types: &[&Self], collection: fn(Rc<Self>) -> Self) -> Option<Self> {
+        let (uniform, mixed): (Vec<&Self>, Vec<&Self>) =
+            types.iter().partition(|ty| ty.element().is_some());
+        if !uniform.is_empty() && !mixed.is_empty() {
+            let joined = Self::unify_members(&mixed, collection)?;
+            return Self::unify(uniform.into_iter().chain([&joined]));
+        }
         let shared = collection(Self::unify(types.iter().flat_map(|ty| ty.members()))?.into());
         types.iter().all(|ty| ty.converts_to(&shared)).then_some(shared)
     }

@@ -1,11 +1,13 @@
 //! Evaluates expressions against the names that a [`Scope`] supplies.
 
+mod traversal;
+
 use std::collections::BTreeMap;
 
 use hcl::edit::expr::{BinaryOperator, UnaryOperator};
 
 use super::limits::UNIT;
-use super::syntax::{Call, For, Node, Step};
+use super::syntax::{Call, For, Node};
 use super::{Budget, Expr, Mention, Text, Type, Value, convert, functions, operators};
 use crate::error::{Place, Problem};
 
@@ -174,18 +176,6 @@ impl<'a> Evaluator<'a> {
         }))
     }
 
-    fn variable(&self, name: &str, steps: &[Step]) -> Outcome<(Value, usize)> {
-        self.budget.spend(self.locals.len())?;
-        if let Some((_, value)) = self.locals.iter().rev().find(|(local, _)| &**local == name) {
-            return Ok((value.clone(), 0));
-        }
-        let attributes = steps.iter().map_while(|step| match step {
-            Step::Attribute(name) => Some(&**name),
-            _ => None,
-        });
-        self.scope.variable(name, &attributes.collect::<Vec<_>>())
-    }
-
     fn template(&mut self, parts: &[Expr]) -> Outcome {
         let mut text = String::new();
         for part in parts {
@@ -278,56 +268,6 @@ impl<'a> Evaluator<'a> {
         }
         let key = each.key.as_ref().map(|key| self.cast(key, Value::to_text)).transpose()?;
         Ok(Some((key, self.element(&each.value, failure)?)))
-    }
-
-    fn traversal(&mut self, root: &Expr, steps: &[Step]) -> Outcome {
-        let (value, taken) = match &root.node {
-            Node::Variable(name) => self.variable(name, steps)?,
-            _ => (self.value(root)?, 0),
-        };
-        self.follow(value, &steps[taken..])
-    }
-
-    fn follow(&mut self, mut value: Value, mut steps: &[Step]) -> Outcome {
-        while let Some((step, rest)) = steps.split_first() {
-            self.budget.spend(UNIT)?;
-            steps = rest;
-            value = match step {
-                Step::Attribute(name) => operators::attribute(&value, name)?,
-                Step::Index(key) | Step::LegacyIndex(key) => {
-                    operators::index(&value, &self.value(key)?)?
-                }
-                Step::Splat => return self.splat(&value, rest),
-                Step::AttributeSplat => {
-                    let inside =
-                        |step: &&Step| matches!(step, Step::Attribute(_) | Step::LegacyIndex(_));
-                    let (each, after) = rest.split_at(rest.iter().take_while(inside).count());
-                    steps = after;
-                    self.splat(&value, each)?
-                }
-            };
-        }
-        Ok(value)
-    }
-
-    fn splat(&mut self, value: &Value, steps: &[Step]) -> Outcome {
-        let items = match value {
-            Value::Null(Type::List(_) | Type::Set(_) | Type::Tuple(_)) => {
-                return Err(value.mismatch("a list").into());
-            }
-            Value::Null(_) => &[],
-            _ => value.items().unwrap_or(std::slice::from_ref(value)),
-        };
-        let budget = self.budget;
-        budget.spend_steps(items.len())?;
-        let each = items.iter().map(|item| budget.descend(|| self.follow(item.clone(), steps)));
-        let results: Vec<Value> = each.collect::<Outcome<_>>()?;
-        Ok(match value.ty().element().filter(|_| value.items().is_some()) {
-            Some(element) => {
-                Value::list(results.first().map_or_else(|| element.clone(), Value::ty), results)
-            }
-            None => Value::tuple(results),
-        })
     }
 
     fn binary(&mut self, operator: BinaryOperator, [left, right]: &[Expr; 2]) -> Outcome {
@@ -447,7 +387,8 @@ fn type_despite_failure(node: &Node, inner: Type) -> Type {
         | Node::Conditional(_)
         | Node::Tuple(_)
         | Node::Object(_)
-        | Node::For(_) => inner,
+        | Node::For(_)
+        | Node::Traversal(..) => inner,
         Node::Literal(value) => value.ty(),
         Node::Template(_) => Type::String,
         Node::Unary(UnaryOperator::Neg, _) => Type::Number,
