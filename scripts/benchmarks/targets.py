@@ -11,11 +11,12 @@ from pathlib import Path
 from .frame import BUSYBOX, Bench
 
 TARGETS = """
+variable "SIDE" {}
 target "default" {
   name   = "t${n}"
   matrix = { n = range(%d) }
   args   = { N = n }
-  tags   = ["%s:${n}"]
+  tags   = ["%s:${SIDE}${n}"]
 }
 """
 DOCKERFILE = f"FROM {BUSYBOX}\nCOPY src /src\nARG N\nRUN echo $N > /n\n"
@@ -32,7 +33,7 @@ def run(bench: Bench) -> None:
         warm(bench, "containerd store", modern, goals=(1, 1, 1))
     finally:
         for host in (machine, modern):
-            names = [f"{IMAGE}:{n}" for n in range(20)]
+            names = [f"{IMAGE}:{side}{n}" for side in ("ours", "theirs") for n in range(20)]
             subprocess.run(["docker", "-H", host, "rmi", *names], capture_output=True, check=False)
     cold_context(bench, modern)
 
@@ -43,9 +44,11 @@ def warm(bench: Bench, engine: str, host: str, goals: tuple[float, float, float]
     cases = [("1 target", one, ""), ("20 targets", twenty, "")]
     cases.append(("20 targets, --skip-unchanged", twenty, " --skip-unchanged"))
     for (name, folder, flag), goal in zip(cases, goals, strict=True):
-        ours = bench.vbake(f"bake --progress plain{flag}", folder, DOCKER_HOST=host)
-        theirs = bench.buildx("bake --progress plain", folder, DOCKER_HOST=host)
-        bench.compare(f"{engine}, warm, {name}", ours, theirs, at_least=goal, runs=7)
+        # Each side has its own tags, as a moved tag rightly makes vbake build again.
+        ours = bench.vbake(f"bake --progress plain{flag}", folder, DOCKER_HOST=host, SIDE="ours")
+        theirs = bench.buildx("bake --progress plain", folder, DOCKER_HOST=host, SIDE="theirs")
+        runs = 31 if folder == one else 7
+        bench.compare(f"{engine}, warm, {name}", ours, theirs, at_least=goal, runs=runs)
 
 
 def project(bench: Bench, count: int) -> Path:

@@ -156,22 +156,17 @@ impl Build {
 
     /// Takes a share in the results of `solved`, which another build has evaluated.
     pub async fn adopt(&mut self, solved: &Solved) -> Result<(), Problem> {
-        for definition in solved.definitions() {
-            let solve = wire::FrontendSolve {
-                definition,
-                allow_result: true,
-                evaluate: true,
-                ..Default::default()
-            };
-            let answer = self.ask("/moby.buildkit.v1.frontend.LLBBridge/Solve", solve).await;
-            self.or_fail::<()>(answer).await?;
+        for (_, definition) in solved.results() {
+            let answer = self.evaluate_definition(definition, &[]).await;
+            self.or_fail(answer).await?;
         }
         Ok(())
     }
 
     /// Does the work of `solved`, short of exporting it.
     pub async fn evaluate(&mut self, solved: &Solved) -> Result<(), Problem> {
-        let evaluated = try_join_all(solved.ids().map(|id| self.evaluate_one(id))).await;
+        let each = solved.results().map(|(id, definition)| self.evaluate_one(id, definition));
+        let evaluated = try_join_all(each).await;
         self.or_fail(evaluated).await.map(drop).map_err(|problem| self.locate(problem, solved))
     }
 
@@ -186,19 +181,35 @@ impl Build {
         problem.at(solved.place_of(&culprit.digest))
     }
 
-    async fn evaluate_one(&self, id: &str) -> Result<(), tonic::Status> {
+    async fn evaluate_one(&self, id: &str, definition: &Bytes) -> Result<(), tonic::Status> {
         let top = wire::RefPath { id: id.into(), path: ".".into() };
-        match self.ask("/moby.buildkit.v1.frontend.LLBBridge/Evaluate", top.clone()).await {
+        match self.ask("/moby.buildkit.v1.frontend.LLBBridge/Evaluate", top).await {
+            // Asking an old daemon about a file would do too, but then it mounts the result.
             Err(status) if status.code() == Code::Unimplemented => {
-                self.ask("/moby.buildkit.v1.frontend.LLBBridge/StatFile", top).await
+                self.evaluate_definition(definition, &self.frontend.cache_imports).await
             }
             outcome => outcome,
         }
     }
 
+    async fn evaluate_definition(
+        &self,
+        definition: &Bytes,
+        caches: &[Backend],
+    ) -> Result<(), tonic::Status> {
+        let solve = wire::FrontendSolve {
+            definition: definition.clone(),
+            cache_imports: caches.to_vec(),
+            allow_result: true,
+            evaluate: true,
+            ..Default::default()
+        };
+        self.ask("/moby.buildkit.v1.frontend.LLBBridge/Solve", solve).await
+    }
+
     /// The bytes of a file in the result, if it is there. The result must have been evaluated.
     pub async fn read(&self, solved: &Solved, path: &str) -> Result<Option<Bytes>, Problem> {
-        let Some(id) = solved.ids().next() else { return Ok(None) };
+        let Some((id, _)) = solved.results().next() else { return Ok(None) };
         let file = wire::RefPath { id: id.into(), path: path.into() };
         match self.ask("/moby.buildkit.v1.frontend.LLBBridge/ReadFile", file).await {
             Ok(wire::Data { data }) => Ok(Some(data)),

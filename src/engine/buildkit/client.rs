@@ -16,27 +16,38 @@ use super::sharing::Pool;
 use super::solved::Solved;
 use super::wire::Attributes;
 use crate::engine::builder::Node;
+use crate::engine::endpoint::ApiVersion;
 use crate::error::Problem;
 use crate::registry::Platform;
 
 /// A Docker engine lets a connection carry 250 calls and stalls the rest. A build makes several.
 const USERS_PER_CONNECTION: usize = 32;
 
+const DOCKER_20_10: ApiVersion = ApiVersion(1, 41);
+/// That engine is not asked, as it starts a process for each architecture before it answers.
+static FEATURES_OF_20_10: Features =
+    Features { capabilities: BTreeSet::new(), labels: Attributes::new(), classic_store: true };
+
 pub struct Client {
     node: Node,
     name: String,
     deadline: Duration,
     connections: Mutex<Vec<Arc<Connection>>>,
-    features: OnceCell<Features>,
+    worker: OnceCell<Worker>,
     pub(super) sessions: Pool,
 }
 
-#[derive(Debug, Default)]
+/// What a daemon says of itself.
+struct Worker {
+    features: Features,
+    platforms: Vec<Platform>,
+}
+
 pub struct Features {
+    /// At least those that came after BuildKit 0.8.
     capabilities: BTreeSet<String>,
     /// The labels of its worker.
     pub labels: Attributes,
-    pub platforms: Vec<Platform>,
     /// Whether it is part of a Docker engine that keeps images the classic way.
     pub classic_store: bool,
 }
@@ -54,8 +65,8 @@ impl Client {
             Some(engine) => format!("the Docker engine at {engine}"),
             None => format!("the builder `{}`", node.name),
         };
-        let (connections, features, sessions) = Default::default();
-        Self { node, name, deadline, connections, features, sessions }
+        let (connections, worker, sessions) = Default::default();
+        Self { node, name, deadline, connections, worker, sessions }
     }
 
     pub fn node(&self) -> &Node {
@@ -68,7 +79,22 @@ impl Client {
     }
 
     pub async fn features(&self) -> Result<&Features> {
-        self.features.get_or_try_init(|| self.probe()).await
+        if let Some(engine) = self.node.engine() {
+            let version = tokio::time::timeout(self.deadline, engine.api_version()).await;
+            if version.map_err(|_| self.silent())?? <= DOCKER_20_10 {
+                return Ok(&FEATURES_OF_20_10);
+            }
+        }
+        Ok(&self.worker().await?.features)
+    }
+
+    /// Those that it can build for, its own first.
+    pub async fn platforms(&self) -> Result<&[Platform]> {
+        Ok(&self.worker().await?.platforms)
+    }
+
+    async fn worker(&self) -> Result<&Worker> {
+        self.worker.get_or_try_init(|| self.probe()).await
     }
 
     pub async fn open(
@@ -128,7 +154,7 @@ impl Client {
     }
 
     /// Only a build's gateway tells the capabilities, and some engines report no version.
-    async fn probe(&self) -> Result<Features> {
+    async fn probe(&self) -> Result<Worker> {
         let build = Build::open(
             &self.name,
             self.connection().await?,
@@ -147,16 +173,14 @@ impl Client {
             Platform::parse(parts.join("/").trim_end_matches('/'))
         });
         let snapshotter = worker.labels.contains_key("org.mobyproject.buildkit.worker.snapshotter");
-        Ok(Features {
-            capabilities: pong
-                .llb_caps
-                .into_iter()
-                .filter(|cap| cap.enabled)
-                .map(|cap| cap.id)
-                .collect(),
+        let enabled = pong.llb_caps.into_iter().filter(|cap| cap.enabled);
+        Ok(Worker {
             platforms: platforms.collect(),
-            classic_store: self.node.engine().is_some() && !snapshotter,
-            labels: worker.labels.into_iter().collect(),
+            features: Features {
+                capabilities: enabled.map(|cap| cap.id).collect(),
+                classic_store: self.node.engine().is_some() && !snapshotter,
+                labels: worker.labels.into_iter().collect(),
+            },
         })
     }
 }

@@ -53,8 +53,10 @@ impl Solved {
     }
 
     /// An empty result, such as that of `FROM scratch`, has no id.
-    pub(super) fn ids(&self) -> impl Iterator<Item = &str> {
-        self.refs.values().map(|result| result.id.as_str()).filter(|id| !id.is_empty())
+    /// The id and definition of each result that is not empty.
+    pub(super) fn results(&self) -> impl Iterator<Item = (&str, &Bytes)> {
+        let present = self.refs.values().filter(|result| !result.id.is_empty());
+        present.map(|result| (result.id.as_str(), &result.definition))
     }
 
     pub fn metadata(&self) -> impl Iterator<Item = (String, String)> {
@@ -62,14 +64,9 @@ impl Solved {
         self.metadata.iter().map(move |(key, value)| (key.clone(), text(value)))
     }
 
-    pub(super) fn definitions(&self) -> Vec<Bytes> {
-        let present = self.refs.values().filter(|result| !result.id.is_empty());
-        present.map(|result| result.definition.clone()).collect()
-    }
-
     /// The definition of a result for one platform.
     pub fn definition(&self) -> Bytes {
-        self.definitions().pop().unwrap_or_default()
+        self.results().last().map(|(_, definition)| definition.clone()).unwrap_or_default()
     }
 
     /// Makes this result the named context `context` of `request`, as the input `input`.
@@ -93,8 +90,8 @@ impl Solved {
 
     /// The lines of the Dockerfile that the operation with this digest came from.
     pub(super) fn place_of(&self, digest: &str) -> Option<Place> {
-        self.definitions().into_iter().find_map(|definition| {
-            let mut origins = wire::Definition::decode(definition).ok()?.origins?;
+        self.results().find_map(|(_, definition)| {
+            let mut origins = wire::Definition::decode(definition.clone()).ok()?.origins?;
             let location = origins.locations.remove(digest)?.locations.into_iter().next()?;
             let file = origins.infos.into_iter().nth(location.source_index.try_into().ok()?)?;
             SourceText::from(file)

@@ -63,6 +63,8 @@ pub struct FrontendSolve {
     pub allow_result: bool,
     #[prost(bool, tag = "6")]
     pub allow_definitions: bool,
+    #[prost(message, repeated, tag = "12")]
+    pub cache_imports: Vec<Backend>,
     #[prost(message, repeated, tag = "13")]
     pub inputs: Vec<FrontendInput>,
     #[prost(bool, tag = "14")]

@@ -157,7 +157,7 @@ impl Builders {
         }
         let mut ranked = Vec::new();
         for (position, client) in self.clients.iter().enumerate() {
-            let rank = client.features().await?.platforms.iter().position(|found| *found == wanted);
+            let rank = client.platforms().await?.iter().position(|found| *found == wanted);
             ranked.extend(rank.map(|rank| (rank, position)));
         }
         Ok(ranked.into_iter().min().map_or(0, |(_, position)| position))

@@ -191,7 +191,7 @@ async fn ingredients(recipe: &Recipe, builders: &Builders) -> Result<Ingredients
         Target { cache_from: Vec::new(), cache_to: Vec::new(), ..Target::clone(&recipe.target) };
     ingredients.add_attributes(&bare)?;
     if bare.platforms.is_empty() {
-        ingredients.add("the platform", &builders.clients[0].features().await?.platforms.first());
+        ingredients.add("the platform", &builders.clients[0].platforms().await?.first());
     }
     ingredients.add("the environment", &recipe.ambient);
     ingredients.add_digest("the Dockerfile", Digest::of(&inputs.dockerfile.text));
