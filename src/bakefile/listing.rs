@@ -60,7 +60,7 @@ pub fn definition(chosen: &[&str], resolved: &Resolver, catalog: &Catalog) -> Ou
         *default = Some(defaults.into_iter().collect());
     }
     let mut others = BTreeMap::<Kind, Steps>::new();
-    for (name, (_, settings)) in &resolved.steps {
+    for (name, settings) in &resolved.steps {
         others.entry(settings.kind).or_default().insert(name, settings);
     }
     json(&Printed { group, target: others.remove(&Kind::Target).unwrap_or_default(), others })

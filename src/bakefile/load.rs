@@ -1,6 +1,7 @@
 //! The way from files and flags to a [`Bakefile`], or to the text of `--print` or `--list`.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
@@ -10,7 +11,8 @@ use super::resolver::Resolver;
 use super::text::switch;
 use super::variables::Inputs;
 use super::{
-    Bakefile, DEFAULT_FILES, Entitlements, Platform, Shorthands, access, listing, selection,
+    Bakefile, DEFAULT_FILES, Definition, Entitlements, Platform, Shorthands, access, listing,
+    selection,
 };
 use crate::environment::Environment;
 use crate::error::{Problem, SourceFile};
@@ -51,9 +53,12 @@ pub type Warned<T> = (T, Vec<Problem>);
 
 impl Request {
     pub fn load(&self, environment: &Environment) -> Outcome<Warned<Bakefile>> {
-        self.resolve(environment, |chosen, mut resolved, overrides, catalog, context| {
+        self.select(environment, |chosen, overrides, catalog, context| {
+            let mut steps = BTreeMap::new();
+            let mut keep = |step: Definition| drop(steps.insert(step.name.clone(), step));
+            let mut resolved = Resolver::resolve(chosen, catalog, overrides, context, &mut keep)?;
             let mut entitlements = context.entitlements.take();
-            for (step, _) in resolved.steps.values().filter(|(step, _)| step.when) {
+            for step in steps.values().filter(|step| step.when) {
                 access::check(step, overrides, &mut entitlements, environment)?;
             }
             let formatted = self.shorthands.call()?.and_then(|call| call.format);
@@ -63,11 +68,7 @@ impl Request {
                     .transpose()?,
                 destinations: resolved.destinations(),
                 requested: resolved.requested.steps.iter().map(|name| name.to_string()).collect(),
-                steps: resolved
-                    .steps
-                    .into_iter()
-                    .map(|(name, (step, _))| (name.to_owned(), step))
-                    .collect(),
+                steps,
                 groups: resolved
                     .groups
                     .into_iter()
@@ -79,7 +80,8 @@ impl Request {
     }
 
     pub fn print(&self, environment: &Environment) -> Outcome<Warned<String>> {
-        self.resolve(environment, |chosen, resolved, _, catalog, _| {
+        self.select(environment, |chosen, overrides, catalog, context| {
+            let resolved = Resolver::resolve(chosen, catalog, overrides, context, &mut drop)?;
             listing::definition(chosen, &resolved, catalog)
         })
     }
@@ -88,41 +90,34 @@ impl Request {
         self.read(environment, |catalog, _| listing::list(wanted, catalog))
     }
 
-    fn resolve<T: Send>(
+    /// Reads the files, and finds the names and overrides that the command line gives.
+    fn select<T>(
         &self,
         environment: &Environment,
-        then: impl FnOnce(&[&str], Resolver, &Overrides, &Catalog, &Context) -> Outcome<T> + Send,
+        then: impl FnOnce(&[&str], &Overrides, &Catalog, &Context) -> Outcome<T>,
     ) -> Outcome<Warned<T>> {
         let shorthands = self.shorthands.overrides()?;
         self.read(environment, |catalog, context| {
             let chosen = selection::chosen(&self.names, self.fallback, catalog)?;
             let overrides = Overrides::new(&self.set, &shorthands, catalog, context)?;
-            let resolved = Resolver::resolve(&chosen, catalog, &overrides, context)?;
-            then(&chosen, resolved, &overrides, catalog, context)
+            then(&chosen, &overrides, catalog, context)
         })
     }
 
-    /// Reads the files on a thread whose stack is enough for the deepest definition allowed.
-    fn read<T: Send>(
+    /// Reads the files on a stack that is enough for the deepest definition allowed.
+    fn read<T>(
         &self,
         environment: &Environment,
-        then: impl FnOnce(&Catalog, &Context) -> Outcome<T> + Send,
+        then: impl FnOnce(&Catalog, &Context) -> Outcome<T>,
     ) -> Outcome<Warned<T>> {
         if self.files.is_empty() {
             let hint = format!("name one with `-f`, or write one of {}", DEFAULT_FILES.join(", "));
             return Err(Problem::invalid("there is no definition in this folder").hint(hint));
         }
-        let work = || {
+        stacker::grow(hcl::STACK_SIZE, || {
             let context = Context::new(self, environment)?;
             let result = then(&Catalog::read(&self.files, &context)?, &context)?;
             Ok((result, context.warnings.take()))
-        };
-        std::thread::scope(|scope| {
-            let thread =
-                std::thread::Builder::new().stack_size(hcl::STACK_SIZE).spawn_scoped(scope, work);
-            let thread = thread
-                .map_err(|error| Problem::failed(format!("cannot start a thread: {error}")))?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 }

@@ -23,9 +23,12 @@ pub struct Resolver<'a> {
     pub requested: Members<'a>,
     /// The steps whose references are being followed.
     path: IndexSet<&'a str>,
-    pub steps: BTreeMap<&'a str, (Definition, Settings)>,
+    pub steps: BTreeMap<&'a str, Settings>,
     pub groups: BTreeMap<&'a str, Group>,
 }
+
+/// Takes each step once it is resolved.
+type Keep<'a> = &'a mut dyn FnMut(Definition);
 
 impl<'a> Resolver<'a> {
     pub fn resolve(
@@ -33,6 +36,7 @@ impl<'a> Resolver<'a> {
         catalog: &'a Catalog,
         overrides: &'a Overrides<'a>,
         context: &'a Context<'a>,
+        keep: Keep,
     ) -> Outcome<Self> {
         let mut resolver = Self {
             catalog,
@@ -44,7 +48,7 @@ impl<'a> Resolver<'a> {
             groups: BTreeMap::new(),
         };
         for name in resolver.requested.steps.clone() {
-            resolver.visit(name)?;
+            resolver.visit(name, keep)?;
         }
         for name in names.iter().filter(|name| catalog.groups.contains_key(**name)) {
             resolver.expand(name)?;
@@ -52,7 +56,7 @@ impl<'a> Resolver<'a> {
         Ok(resolver)
     }
 
-    fn visit(&mut self, name: &'a str) -> Outcome<()> {
+    fn visit(&mut self, name: &'a str, keep: Keep) -> Outcome<()> {
         if self.steps.contains_key(name) {
             return Ok(());
         } else if let (start, false) = self.path.insert_full(name) {
@@ -71,7 +75,7 @@ impl<'a> Resolver<'a> {
             let here =
                 |problem: Problem| problem.at(definition.place_of(reference.role.attribute()));
             for other in self.referents(reference).map_err(here)? {
-                self.context.budget.descend(|| self.visit(other)).map_err(here)?;
+                self.context.budget.descend(|| self.visit(other, keep)).map_err(here)?;
                 if let Role::Context { kind: Kind::Target, .. } = reference.role {
                     parents.push(other);
                 }
@@ -81,12 +85,13 @@ impl<'a> Resolver<'a> {
             let place = definition.place_of("contexts");
             if let Body::Target(target) = &mut definition.body {
                 target
-                    .link(&mut settings, parent, &self.steps[parent].1)
+                    .link(&mut settings, parent, &self.steps[parent])
                     .map_err(|problem| problem.at(place))?;
             }
         }
         self.path.pop();
-        self.steps.insert(name, (definition, settings));
+        self.steps.insert(name, settings);
+        keep(definition);
         Ok(())
     }
 
@@ -153,7 +158,6 @@ impl<'a> Resolver<'a> {
     fn expand(&mut self, name: &'a str) -> Outcome<Vec<&'a str>> {
         let steps: Vec<&str> =
             Members::of(&[name], self.catalog, &self.context.budget)?.steps.into_iter().collect();
-
         self.groups.entry(name).or_insert_with(|| Group {
             steps: steps.iter().map(|step| step.to_string()).collect(),
         });
@@ -162,7 +166,7 @@ impl<'a> Resolver<'a> {
 
     /// Where any step of the definition writes, selected or not. Only jobs and wheels need to know.
     pub fn destinations(&mut self) -> Vec<PathBuf> {
-        if self.steps.values().all(|(step, _)| matches!(step.kind(), Kind::Target | Kind::Source)) {
+        if self.steps.values().all(|step| matches!(step.kind, Kind::Target | Kind::Source)) {
             return Vec::new();
         }
         let mut destinations = IndexSet::new();

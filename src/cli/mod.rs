@@ -43,6 +43,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Build images, jobs and wheels, as `docker buildx bake` would
     #[command(after_help = bake::BAKE_EXAMPLES)]
