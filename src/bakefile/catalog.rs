@@ -68,19 +68,19 @@ impl Catalog {
         catalog.add_matrix_groups(blocks);
         globals.finish()?;
         if compose_files.is_empty() {
-            for name in context.inputs.flags.keys() {
-                let declared = || catalog.variables.iter().map(|variable| variable.name.as_str());
-                if !declared()
-                    .any(|known| known == *name || Some(known) == name.strip_suffix("_JSON"))
-                {
-                    context.warn(
-                        Problem::invalid(format!("`--var {name}` sets no variable"))
-                            .suggest(name, declared()),
-                    );
-                }
-            }
+            catalog.warn_of_idle_flags(context);
         }
         Ok(catalog)
+    }
+
+    fn warn_of_idle_flags(&self, context: &Context) {
+        let declared = || self.variables.iter().map(|variable| variable.name.as_str());
+        for &name in context.inputs.flags.keys() {
+            if !declared().any(|known| known == name || Some(known) == name.strip_suffix("_JSON")) {
+                let problem = Problem::invalid(format!("`--var {name}` sets no variable"));
+                context.warn(problem.suggest(name, declared()));
+            }
+        }
     }
 
     fn add(

@@ -282,6 +282,11 @@ impl<'a> Record<'a> {
     }
 }
 
+/// The canonical form of a `T` that is printed the way it was written.
+pub fn as_written<T: Field>(value: &Value) -> Outcome {
+    T::read(value).map(|_| value.clone())
+}
+
 /// Picks the choice that `value` names.
 pub fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Outcome<T> {
     let text = value.to_text()?;
@@ -325,21 +330,20 @@ pub fn folders(value: &Value, placed: fn(&Value) -> Outcome) -> Outcome {
 
 /// Escapes what would be an interpolation if the printed definition were read again.
 pub fn escaped(value: &Value) -> Value {
-    if let Some(text) = value.as_str() {
-        let marked = text.contains('{');
-        return if marked {
-            Value::verbatim(&text.replace("${", "$${").replace("%{", "%%{"))
-        } else {
-            value.clone()
-        };
+    if !has_brace(value) {
+        value.clone()
+    } else if let Some(entries) = value.entries() {
+        Value::object(entries.iter().map(|(key, value)| (key.clone(), escaped(value))).collect())
+    } else if let Some(items) = value.items() {
+        Value::tuple(items.iter().map(escaped).collect())
+    } else {
+        let text = value.as_str().unwrap_or_default();
+        Value::verbatim(&text.replace("${", "$${").replace("%{", "%%{"))
     }
-    match value.entries() {
-        Some(entries) => Value::object(
-            entries.iter().map(|(key, value)| (key.clone(), escaped(value))).collect(),
-        ),
-        None => value.items().map_or_else(
-            || value.clone(),
-            |items| Value::tuple(items.iter().map(escaped).collect()),
-        ),
-    }
+}
+
+fn has_brace(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| text.contains('{'))
+        || value.entries().is_some_and(|entries| entries.values().any(has_brace))
+        || value.items().is_some_and(|items| items.iter().any(has_brace))
 }

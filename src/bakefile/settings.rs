@@ -121,6 +121,23 @@ impl Settings {
                 .ok_or_else(|| Problem::invalid(format!("a {} needs `{name}`", self.kind))),
         }
     }
+
+    /// Refuses the value of the attribute `name`, unless it is `fine`.
+    pub fn require(&self, name: &str, fine: bool, complaint: &str) -> Outcome<()> {
+        let refusal = || Problem::invalid(format!("`{name}` {complaint}")).at(self.place(name));
+        fine.then_some(()).ok_or_else(refusal)
+    }
+
+    /// Refuses a step that has both of two attributes, or neither.
+    pub fn require_one_of(&self, [first, second]: [&str; 2]) -> Outcome<()> {
+        let kind = self.kind;
+        let message = match (self.get(first), self.get(second)) {
+            (None, None) => format!("a {kind} needs `{first}` or `{second}`"),
+            (Some(_), Some(_)) => format!("a {kind} has `{first}` or `{second}`, but not both"),
+            _ => return Ok(()),
+        };
+        Err(Problem::invalid(message).at(self.place(second)))
+    }
 }
 
 fn merged(earlier: Option<&Value>, later: &Value, budget: &Budget) -> Outcome {

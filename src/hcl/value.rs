@@ -1,7 +1,6 @@
 //! Values, which are immutable and cheap to clone.
 
 use std::cell::OnceCell;
-
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::rc::Rc;
@@ -38,31 +37,32 @@ pub struct Collection<T> {
     depth: usize,
 }
 
+impl<T> Collection<T> {
+    fn new(content: T, ty: Option<Type>, (weight, depth): (usize, usize)) -> Rc<Self> {
+        Rc::new(Self { content, ty: ty.map(OnceCell::from).unwrap_or_default(), weight, depth })
+    }
+}
+
 impl Collection<Vec<Value>> {
     fn of_items(items: Vec<Value>, ty: Option<Type>) -> Rc<Self> {
-        let weight = items.iter().map(Value::weight).fold(UNIT, usize::saturating_add);
-        let depth = 1 + items.iter().map(Value::depth).max().unwrap_or(0);
-        Rc::new(Self {
-            content: items,
-            ty: ty.map(OnceCell::from).unwrap_or_default(),
-            weight,
-            depth,
-        })
+        let extent = extent(items.iter().map(|item| ("", item)));
+        Self::new(items, ty, extent)
     }
 }
 
 impl Collection<Entries> {
     fn of_entries(entries: Entries, ty: Option<Type>) -> Rc<Self> {
-        let weights = entries.iter().map(|(key, value)| value.weight().saturating_add(key.len()));
-        let weight = weights.fold(UNIT, usize::saturating_add);
-        let depth = 1 + entries.values().map(Value::depth).max().unwrap_or(0);
-        Rc::new(Self {
-            content: entries,
-            ty: ty.map(OnceCell::from).unwrap_or_default(),
-            weight,
-            depth,
-        })
+        let extent = extent(entries.iter().map(|(key, value)| (&**key, value)));
+        Self::new(entries, ty, extent)
     }
+}
+
+/// The weight and depth of a collection that holds `members` under their keys.
+fn extent<'a>(members: impl Iterator<Item = (&'a str, &'a Value)>) -> (usize, usize) {
+    members.fold((UNIT, 1), |(weight, depth), (key, value)| {
+        let weight = weight.saturating_add(value.weight()).saturating_add(key.len());
+        (weight, depth.max(1 + value.depth()))
+    })
 }
 
 /// Strings are kept in Unicode's composed form, so that those which look alike are equal.

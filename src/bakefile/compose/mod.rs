@@ -1,10 +1,12 @@
 //! Compose files, whose services with a `build` section are targets.
 //!
-//! `yaml` reads a file, `project` joins it with the others into one model, and `service` turns
-//! what concerns a build into the settings of a target. All else in a service is left unread.
+//! `yaml` reads a file, `long_form` writes its short forms out, `project` joins it with the others
+//! into one model, and `service` turns what concerns a build into the settings of a target. All
+//! else in a service is left unread.
 
 mod dotenv;
 mod interpolation;
+mod long_form;
 mod project;
 mod service;
 mod yaml;

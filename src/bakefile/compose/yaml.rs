@@ -80,6 +80,10 @@ impl Node {
         }
     }
 
+    pub fn children_at(&mut self, key: &str) -> impl Iterator<Item = &mut Self> + use<'_> {
+        self.get_mut(key).map(Self::children_mut).into_iter().flatten()
+    }
+
     pub fn text(&self) -> Outcome<&str> {
         match &self.data {
             Data::Plain(text) | Data::Text(text) => Ok(text),
@@ -111,6 +115,29 @@ impl Node {
             Some(other) => return Err(other.problem(format!("`{key}` must be a mapping"))),
         };
         Ok(map.into_iter().flatten().filter(|(_, node)| node.merging != Merging::Remove))
+    }
+
+    /// Lays `later` over this: mappings merge, lists grow, and anything else is replaced.
+    pub fn merge(&mut self, later: Self) -> Outcome<()> {
+        let replaces = later.merging != Merging::Merge || self.is_absent();
+        match (&mut self.data, later.data) {
+            (_, Data::Null) if !replaces => {}
+            (Data::Map(map), Data::Map(additions)) if !replaces => {
+                for (key, value) in additions {
+                    match map.get_mut(&key) {
+                        Some(existing) => existing.merge(value)?,
+                        None => drop(map.insert(key, value)),
+                    }
+                }
+            }
+            (Data::List(items), Data::List(additions)) if !replaces => items.extend(additions),
+            (Data::List(_), _) if !replaces => {
+                return Err(Problem::invalid("this must be a list, as it is in an earlier file")
+                    .at(later.place));
+            }
+            (_, data) => *self = Self { data, ..later },
+        }
+        Ok(())
     }
 
     /// About the bytes that it takes, and how deep it goes.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::bakefile::field::{Field, Outcome, Record, inner_path, one_or_many};
+use crate::bakefile::field::{Field, Outcome, Record, as_written, inner_path, one_or_many};
 use crate::error::Problem;
 use crate::hcl::Value;
 
@@ -31,7 +31,7 @@ pub struct Artifact {
 
 impl Field for Artifact {
     fn canonical(value: &Value) -> Outcome {
-        Self::read(value).map(|_| value.clone())
+        as_written::<Self>(value)
     }
 
     fn read(value: &Value) -> Outcome<Self> {

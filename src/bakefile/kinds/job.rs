@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Artifact, Bytes, Platform, Secret, one_of, require};
+use super::{Artifact, Bytes, Platform, Secret};
 use crate::bakefile::field::{
-    Field, Outcome, Record, entries, escaped, folders, one_or_many, within,
+    Field, Outcome, Record, as_written, entries, escaped, folders, one_or_many, within,
 };
 use crate::bakefile::schema::{Form, schema};
 use crate::bakefile::settings::Settings;
@@ -66,38 +66,34 @@ pub enum RunsIn<'a> {
 
 impl Job {
     pub(super) fn resolve(settings: &Settings) -> Outcome<Self> {
-        one_of(settings, ["image", "container"])?;
+        settings.require_one_of(["image", "container"])?;
         let job = Self::read(settings)?;
-        require(
-            job.container.as_ref().is_none_or(|name| !name.is_empty()),
-            settings,
+        settings.require(
             "container",
+            job.container.as_ref().is_none_or(|name| !name.is_empty()),
             "is empty",
         )?;
-        require(!job.shell.is_empty(), settings, "shell", "names no program")?;
-        require(
-            job.workdir.as_ref().is_none_or(|path| path.starts_with('/')),
-            settings,
+        settings.require("shell", !job.shell.is_empty(), "names no program")?;
+        settings.require(
             "workdir",
+            job.workdir.as_ref().is_none_or(|path| path.starts_with('/')),
             "must be an absolute path",
         )?;
         let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
-        require(
-            job.env.keys().all(is_name),
-            settings,
+        settings.require(
             "env",
+            job.env.keys().all(is_name),
             "has a name that is empty or holds `=`",
         )?;
         let is_file_name = |secret: &Secret| {
             !secret.id.contains(['/', '\0']) && !matches!(&*secret.id, "." | "..")
         };
-        require(
-            job.secrets.iter().all(is_file_name),
-            settings,
+        settings.require(
             "secret",
+            job.secrets.iter().all(is_file_name),
             "has an `id` that is not a file name",
         )?;
-        require(job.timeout != Some(Duration::ZERO), settings, "timeout", "must be above zero")?;
+        settings.require("timeout", job.timeout != Some(Duration::ZERO), "must be above zero")?;
         Ok(job)
     }
 
@@ -171,7 +167,7 @@ impl Field for JobVariant {
     const FORM: Form = Form::Map;
 
     fn canonical(value: &Value) -> Outcome {
-        Self::read(value).map(|_| value.clone())
+        as_written::<Self>(value)
     }
 
     fn read(value: &Value) -> Outcome<Self> {
@@ -220,7 +216,7 @@ fn container_path(value: &Value) -> Outcome {
 
 impl Field for CacheMount {
     fn canonical(value: &Value) -> Outcome {
-        Self::read(value).map(|_| value.clone())
+        as_written::<Self>(value)
     }
 
     fn read(value: &Value) -> Outcome<Self> {
@@ -235,7 +231,7 @@ impl Field for CacheMount {
 
 impl Field for Mount {
     fn canonical(value: &Value) -> Outcome {
-        Self::read(value).map(|_| value.clone())
+        as_written::<Self>(value)
     }
 
     fn read(value: &Value) -> Outcome<Self> {

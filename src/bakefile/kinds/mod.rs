@@ -29,7 +29,7 @@ use super::load::Context;
 use super::schema::{self, Spec};
 use super::settings::Settings;
 use super::{Body, Kind};
-use crate::error::{Place, Problem};
+use crate::error::Place;
 use crate::hcl::Value;
 
 /// A number of bytes, written such as `512m`.
@@ -87,26 +87,4 @@ pub(super) fn destinations(name: &str, settings: &Settings) -> Vec<PathBuf> {
         .filter_map(Output::path)
         .chain(caches.iter().filter_map(|cache| cache.local("dest")));
     exported.map(Path::to_owned).chain(dest(name, settings).map(PathBuf::from)).collect()
-}
-
-/// Refuses a step that has both of two attributes, or neither.
-fn one_of(settings: &Settings, [first, second]: [&str; 2]) -> Outcome<()> {
-    let kind = settings.kind;
-    match (settings.get(first), settings.get(second)) {
-        (None, None) => Err(Problem::invalid(format!("a {kind} needs `{first}` or `{second}`"))),
-        (Some(_), Some(both)) => {
-            Err(Problem::invalid(format!("a {kind} has `{first}` or `{second}`, but not both"))
-                .at(both.place.clone()))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Refuses the value of an attribute, unless it is `fine`.
-fn require(fine: bool, settings: &Settings, attribute: &str, complaint: &str) -> Outcome<()> {
-    if fine {
-        Ok(())
-    } else {
-        Err(Problem::invalid(format!("`{attribute}` {complaint}")).at(settings.place(attribute)))
-    }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::outputs::unless_empty;
 use super::{Bytes, Platform};
-use crate::bakefile::field::{Field, Outcome, choice, entries, within};
+use crate::bakefile::field::{Field, Outcome, as_written, choice, entries, within};
 use crate::bakefile::schema::Form;
 use crate::bakefile::text::{csv_fields, csv_pairs, parse_bool};
 use crate::error::Problem;
@@ -264,7 +264,7 @@ impl Policy {
 
 impl Field for Policy {
     fn canonical(value: &Value) -> Outcome {
-        Self::read(value).map(|_| value.clone())
+        as_written::<Self>(value)
     }
 
     fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use super::{one_of, require};
 use crate::bakefile::field::{Outcome, inner_path, one_or_many};
 use crate::bakefile::schema::schema;
 use crate::bakefile::settings::Settings;
@@ -26,15 +25,14 @@ schema! {
 
 impl Source {
     pub(super) fn resolve(settings: &Settings) -> Outcome<Self> {
-        one_of(settings, ["url", "path"])?;
+        settings.require_one_of(["url", "path"])?;
         let source = Self::read(settings)?;
-        require(
-            source.path.is_some() || !source.urls.is_empty(),
-            settings,
+        settings.require(
             "url",
+            source.path.is_some() || !source.urls.is_empty(),
             "has no address",
         )?;
-        require(source.filename.as_deref() != Some("."), settings, "filename", "names no file")?;
+        settings.require("filename", source.filename.as_deref() != Some("."), "names no file")?;
         Ok(source)
     }
 }

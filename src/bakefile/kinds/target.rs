@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     Annotation, Attest, Bytes, Cache, Call, Location, NamedContext, Output, Platform, Policy,
-    Resources, Secret, Ssh, Ulimit, require,
+    Resources, Secret, Ssh, Ulimit,
 };
 use crate::bakefile::catalog::distinct;
 use crate::bakefile::field::{Outcome, escaped};
@@ -147,7 +147,7 @@ impl Target {
             .iter()
             .filter(is_archive)
             .filter(|output| output.dest.as_deref() == Some("-"));
-        require(streamed.count() < 2, settings, "output", "has several entries for standard output")
+        settings.require("output", streamed.count() < 2, "has several entries for standard output")
     }
 
     /// Takes on what follows from having the target `name` as a context.
@@ -181,10 +181,9 @@ fn add_entitlements(settings: &mut Settings, more: &[Value]) {
 /// Fills in what a target has even if it is not written.
 fn complete(settings: &mut Settings, block: &Place, context: &Context) -> Outcome<()> {
     for attribute in ["context", "dockerfile"] {
-        require(
-            settings.text(attribute) != Some("-"),
-            settings,
+        settings.require(
             attribute,
+            settings.text(attribute) != Some("-"),
             "cannot be standard input",
         )?;
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Bytes, one_of, require};
+use super::Bytes;
 use crate::bakefile::field::{Field, Outcome, choice, escaped, folders, inner_path, one_or_many};
 use crate::bakefile::schema::schema;
 use crate::bakefile::settings::Settings;
@@ -65,18 +65,16 @@ impl Wheel {
         if settings.get("project").or(settings.get("base")).is_none() {
             settings.set("project", ".".into());
         }
-        one_of(settings, ["project", "base"])?;
+        settings.require_one_of(["project", "base"])?;
         let wheel = Self::read(settings)?;
-        require(
-            wheel.compression.is_none_or(|level| level <= 9),
-            settings,
+        settings.require(
             "compression",
+            wheel.compression.is_none_or(|level| level <= 9),
             "must be from 0 to 9",
         )?;
-        require(
-            wheel.loader.as_ref().is_none_or(|path| path.ends_with(".py")),
-            settings,
+        settings.require(
             "loader",
+            wheel.loader.as_ref().is_none_or(|path| path.ends_with(".py")),
             "must be a `.py` file",
         )?;
         Ok(wheel)

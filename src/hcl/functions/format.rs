@@ -123,12 +123,8 @@ impl<'a> Verb<'a> {
     }
 
     fn sign(&self, negative: bool) -> &'static str {
-        match () {
-            () if negative => "-",
-            () if self.has('+') => "+",
-            () if self.has(' ') => " ",
-            () => "",
-        }
+        let asked = ["+", " "].into_iter().find(|sign| self.flags.contains(sign));
+        if negative { "-" } else { asked.unwrap_or_default() }
     }
 
     fn pad_number(&self, prefix: &str, digits: &str, with_zeros: bool) -> String {

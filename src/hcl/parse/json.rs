@@ -5,9 +5,7 @@ use std::sync::Arc;
 use super::tokens::Scanner;
 use crate::error::{Place, Problem, SourceFile};
 use crate::hcl::syntax::{Node, check_unique};
-use crate::hcl::{
-    Attribute, Block, Body, Expr, MOST_NESTING, MOST_TOKENS, Number, Text, Type, Value,
-};
+use crate::hcl::{Attribute, Block, Body, Expr, MOST_NESTING, MOST_TOKENS, Number, Text, Value};
 
 /// Says how many labels a block has, from the keyword of its parent (empty at the top) and its
 /// own. JSON does not tell blocks from attributes by itself.
@@ -32,19 +30,22 @@ fn value(expr: Expr) -> Value {
             Value::object(items.into_iter().filter_map(entry).collect())
         }
         Node::Literal(literal) => literal,
-        _ => Value::Null(Type::Any),
+        _ => Value::NULL,
+    }
+}
+
+fn none_one_or_many(expr: Expr) -> Vec<Expr> {
+    match expr.node {
+        Node::Literal(Value::Null(_)) => Vec::new(),
+        Node::Tuple(items) => items,
+        _ => vec![expr],
     }
 }
 
 /// The properties of an object, or of the objects in a list.
 fn properties(expr: Expr) -> Result<Vec<(Text, Place, Expr)>, Problem> {
-    let objects = match expr.node {
-        Node::Literal(Value::Null(_)) => Vec::new(),
-        Node::Tuple(objects) => objects,
-        _ => vec![expr],
-    };
     let mut properties = Vec::new();
-    for object in objects {
+    for object in none_one_or_many(expr) {
         let Node::Object(items) = object.node else {
             return Err(Problem::invalid("expected a JSON object").at(object.place));
         };
@@ -97,12 +98,7 @@ fn blocks(
             blocks(header, missing - 1, expr, labels, found)
         });
     }
-    let bodies = match expr.node {
-        Node::Literal(Value::Null(_)) => Vec::new(),
-        Node::Tuple(bodies) => bodies,
-        _ => vec![expr],
-    };
-    for expr in bodies {
+    for expr in none_one_or_many(expr) {
         let body = body(expr, &header.keyword, labels)?;
         let Header { keyword, labels, place } = header.clone();
         found.push(Block { keyword, labels, place, body });
@@ -196,7 +192,7 @@ impl<'a> Reader<'a> {
         let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c));
         let word = &rest[..length.unwrap_or(rest.len())];
         let value = match word {
-            "null" => Value::Null(Type::Any),
+            "null" => Value::NULL,
             "true" | "false" => Value::Bool(word == "true"),
             _ if serde_json::from_str::<serde::de::IgnoredAny>(word).is_ok() => Value::Number(
                 Number::parse(word).map_err(|problem| problem.at(self.place(self.at)))?,

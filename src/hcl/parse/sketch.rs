@@ -9,7 +9,7 @@ use hcl::edit::{Span, parser};
 use super::tokens::Token;
 use crate::error::{Place, Problem};
 use crate::hcl::syntax::{Call, For, Node, Step};
-use crate::hcl::{Attribute, Block, Body, Expr, Text, Type, Value};
+use crate::hcl::{Attribute, Block, Body, Expr, Text, Value};
 
 #[derive(Default)]
 pub struct Sketch<'a> {
@@ -112,7 +112,7 @@ impl<'a> Sketch<'a> {
     fn part(&mut self, node: &impl Span) -> Expr {
         let index = self.extent(node).1;
         let piece = &mut self.pieces[index];
-        let null = || Expr::new(Node::Literal(Value::Null(Type::Any)), piece.place.clone());
+        let null = || Expr::new(Node::Literal(Value::NULL), piece.place.clone());
         piece.part.take().unwrap_or_else(null)
     }
 
@@ -148,7 +148,7 @@ impl<'a> Sketch<'a> {
 
     fn expr(&mut self, parsed: &Expression) -> Expr {
         let node = match parsed {
-            Expression::Null(_) => Node::Literal(Value::Null(Type::Any)),
+            Expression::Null(_) => Node::Literal(Value::NULL),
             Expression::Bool(truth) => Node::Literal(Value::Bool(**truth)),
             Expression::Variable(name) => Node::Variable(name.as_str().into()),
             Expression::Array(items) => {
