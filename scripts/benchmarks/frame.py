@@ -23,6 +23,7 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     before: Callable[[], object] | None = None
     """Prepares each run, off the clock."""
+    exit_code: int = 0
 
     def run(self, wrapper: Sequence[str] = ()) -> float:
         """Returns the seconds that one run takes. A failure ends the benchmark."""
@@ -36,7 +37,7 @@ class Command:
                 argv, cwd=self.cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
             seconds = time.perf_counter() - start
-            if code != 0:
+            if code != self.exit_code:
                 log.seek(0)
                 tail = log.read()[-4000:].decode(errors="replace")
                 raise SystemExit(f"{shlex.join(argv)} exited with {code}:\n{tail}")
@@ -46,7 +47,7 @@ class Command:
         """Returns the seconds and the peak megabytes of one run."""
         # A direct child's peak would start from this process's own.
         with tempfile.NamedTemporaryFile("r") as peak:
-            seconds = self.run(["time", "--format=%M", f"--output={peak.name}"])
+            seconds = self.run(["time", "--quiet", "--format=%M", f"--output={peak.name}"])
             return seconds, int(peak.read()) * 1024 / 1e6
 
 
