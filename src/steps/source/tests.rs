@@ -173,12 +173,53 @@ fn a_bad_patch_is_refused_at_its_line() {
             "`f` holds more than the patch deletes",
         ),
         ("diff --git a/f b/f\nGIT binary patch\n".into(), 2, "a patch cannot change a binary file"),
+        ("diff --git a/f b/f\nnew mode +x\n".into(), 2, "a mode must be a number such as 100755"),
+        (
+            format!("{names}@@ -1 +1 @@\n-one \n+x\n"),
+            3,
+            "this hunk fits nowhere in `f`, as its spaces or tabs differ",
+        ),
+        (
+            format!("{names}@@ -1 +1 @@\n\x1b[31m-one\n+x\n"),
+            4,
+            "this line has a terminal's colour codes",
+        ),
+        (names.replace('\n', "\r"), 1, "the lines end in CR, and must end in LF or CRLF"),
     ] {
         let patch: String = patch;
         let problem = bench.patched(bench.tree("a"), patch.as_bytes()).unwrap_err();
         assert_eq!(problem.message, format!("in `x.patch`, {message}"));
         assert_eq!(problem.place.unwrap().line(), line, "{message}");
     }
+}
+
+#[test]
+fn a_patch_that_powershell_saved_is_named() {
+    let units = "\u{feff}--- a/f\r\n+++ b/f\r\n".encode_utf16();
+    let patch: Vec<u8> = units.flat_map(u16::to_le_bytes).collect();
+    let problem = Bench::new().patched(Tree::default(), &patch).unwrap_err();
+    assert_eq!(problem.message, "in `x.patch`, the text is UTF-16, and must be UTF-8");
+}
+
+#[test]
+fn a_space_after_a_mode_does_not_lose_it() {
+    let bench = Bench::new();
+    bench.write("a/f", "");
+    let tree = bench.patched(bench.tree("a"), b"diff --git a/f b/f\nnew mode 100755 \n").unwrap();
+    assert!(tree.files().next().unwrap().1.executable);
+}
+
+#[test]
+fn a_change_that_its_hunk_does_not_count_is_a_warning() {
+    let bench = Bench::new();
+    let warned_lines = |end: &str| -> Vec<usize> {
+        let patch = format!("--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+one\n{end}");
+        let patch = bench.store.put(patch.as_bytes(), false).unwrap();
+        let warnings = patch::apply(&bench.store, &mut Tree::default(), "x.patch", &patch).unwrap();
+        warnings.into_iter().map(|warning| warning.place.unwrap().line()).collect()
+    };
+    assert_eq!(warned_lines("+two\n"), [5]);
+    assert!(warned_lines("-- \n2.39.5\n").is_empty());
 }
 
 const ARCHIVES: [&str; 6] = ["x.tar", "x.tar.gz", "x.tar.xz", "x.tar.bz2", "x.tar.zst", "x.zip"];

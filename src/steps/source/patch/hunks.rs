@@ -19,6 +19,8 @@ pub struct Hunk {
     /// Its first old line, counted from 1; or, if it has none, the line that it follows.
     pub start: usize,
     pub lines: Vec<(Change, Vec<u8>)>,
+    /// The line of a change that follows the counted ones. GNU patch takes it for prose too.
+    pub uncounted: Option<usize>,
 }
 
 impl Hunk {
@@ -31,7 +33,7 @@ impl Hunk {
     }
 }
 
-/// The patched content. Each hunk that needed fuzz is added to `doubts`.
+/// The patched content. Each hunk that may not have done what was meant is added to `doubts`.
 pub fn apply(
     path: &str,
     content: &[u8],
@@ -41,7 +43,7 @@ pub fn apply(
     let lines = content.split_inclusive(|&byte| byte == b'\n').collect();
     let mut file = File { lines, done: 0, offset: 0, patched: Vec::with_capacity(content.len()) };
     for (index, hunk) in hunks.iter().enumerate() {
-        let flaw = |message: String| Flaw::new(hunk.line, &message);
+        let flaw = |message: String| Flaw::new(hunk.line, message);
         let (old, new) = (Side::of(hunk, Change::Add), Side::of(hunk, Change::Remove));
         let mut place = None;
         for fuzz in 0..=MAX_FUZZ.min(old.context()) {
@@ -59,6 +61,12 @@ pub fn apply(
                 "this hunk fits `{path}` only with fuzz {fuzz}, at line {}",
                 at + 1
             )));
+        }
+        if let Some(line) = hunk.uncounted {
+            doubts.push(Flaw::new(
+                line,
+                "this change is ignored, as its `@@` line does not count it",
+            ));
         }
         file.offset = at as isize - old.start as isize;
         file.change(hunk, at).ok_or_else(|| flaw("this hunk overlaps the one before".into()))?;
@@ -139,9 +147,20 @@ impl File<'_> {
         let cause = match (has_crlf(self.lines.first()), has_crlf(old.lines.first())) {
             (true, false) => ", whose lines end in CRLF",
             (false, true) => ", whose lines do not end in CRLF",
+            _ if self.differs_in_spacing(old) => ", as its spaces or tabs differ",
             _ => "",
         };
         format!("this hunk fits nowhere in `{path}`{cause}")
+    }
+
+    fn differs_in_spacing(&self, old: &Side<'_>) -> bool {
+        fn visible(line: &[u8]) -> impl Iterator<Item = &u8> {
+            line.iter().filter(|byte| !matches!(byte, b' ' | b'\t'))
+        }
+        self.lines.windows(old.lines.len().max(1)).any(|found| {
+            let mut pairs = found.iter().zip(&old.lines);
+            found != old.lines && pairs.all(|(ours, theirs)| visible(ours).eq(visible(theirs)))
+        })
     }
 
     /// Context comes from the file, where fuzz may have let it differ.

@@ -31,7 +31,7 @@ pub fn apply(store: &Store, tree: &mut Tree, name: &str, patch: &FileNode) -> Re
     let file = Arc::new(SourceFile { name: name.to_owned(), text });
     match outcome.map_err(anyhow::Error::downcast::<Flaw>) {
         Ok(()) => Ok(patcher.doubts.into_iter().map(|doubt| doubt.within(&file)).collect()),
-        Err(Ok(flaw)) => Err(flaw.within(&file).into()),
+        Err(Ok(flaw)) => Err(parse::wrong_form(&patch).unwrap_or(flaw).within(&file).into()),
         Err(Err(other)) => Err(other),
     }
 }
@@ -45,8 +45,8 @@ struct Flaw {
 }
 
 impl Flaw {
-    fn new(line: usize, message: &str) -> Self {
-        Self { line, message: message.to_owned() }
+    fn new(line: usize, message: impl Into<String>) -> Self {
+        Self { line, message: message.into() }
     }
 
     fn within(self, file: &Arc<SourceFile>) -> Problem {
@@ -69,7 +69,7 @@ struct Patcher<'a> {
 
 impl Patcher<'_> {
     fn apply(&mut self, diff: &FileDiff) -> Result<()> {
-        let flaw = |message: String| Flaw::new(diff.line, &message);
+        let flaw = |message: String| Flaw::new(diff.line, message);
         if diff.opens_commit {
             self.originals.clear();
         }

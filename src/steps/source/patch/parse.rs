@@ -53,6 +53,19 @@ pub fn parse(patch: &[u8]) -> Result<Vec<FileDiff>, Flaw> {
     if diffs.is_empty() { Err(Flaw::new(0, "it holds no unified diff")) } else { Ok(diffs) }
 }
 
+/// Why a patch has failed, if that comes from how it was saved and not from what it says.
+pub fn wrong_form(patch: &[u8]) -> Option<Flaw> {
+    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = patch {
+        return Some(Flaw::new(0, "the text is UTF-16, and must be UTF-8"));
+    }
+    let text = patch.trim_ascii_end();
+    if text.contains(&b'\r') && !text.contains(&b'\n') {
+        return Some(Flaw::new(0, "the lines end in CR, and must end in LF or CRLF"));
+    }
+    let coloured = text.split(|&byte| byte == b'\n').position(|line| line.starts_with(b"\x1b["))?;
+    Some(Flaw::new(coloured, "this line has a terminal's colour codes"))
+}
+
 fn is_binary_mark(line: &[u8]) -> bool {
     line == b"GIT binary patch" || line.starts_with(b"Binary files ") && line.ends_with(b" differ")
 }
@@ -114,11 +127,11 @@ impl<'a> Parser<'a> {
         self.at += 1;
         while let Some(line) = self.peek() {
             let value = |key: &str| line.strip_prefix(key.as_bytes());
-            let mode = |digits| u32::from_str_radix(str::from_utf8(digits).ok()?, 8).ok();
+
             if let Some(digits) = value("new mode ") {
-                diff.mode = mode(digits);
+                diff.mode = Some(self.mode(digits)?);
             } else if let Some(digits) = value("new file mode ") {
-                (diff.action, diff.mode) = (Action::Create, mode(digits));
+                (diff.action, diff.mode) = (Action::Create, Some(self.mode(digits)?));
             } else if value("deleted file mode ").is_some() {
                 diff.action = Action::Delete;
             } else if let Some(name) = value("rename from ") {
@@ -136,6 +149,11 @@ impl<'a> Parser<'a> {
             self.at += 1;
         }
         Ok(())
+    }
+
+    fn mode(&self, digits: &[u8]) -> Result<u32, Flaw> {
+        u32::from_str_radix(String::from_utf8_lossy(digits).trim(), 8)
+            .map_err(|_| self.flaw("a mode must be a number such as 100755"))
     }
 
     /// The name on a `---` or `+++` line, and whether the line says that there is no such file.
@@ -181,7 +199,7 @@ impl<'a> Parser<'a> {
     fn hunk(&mut self, ranges: &[u8], was_converted: bool) -> Result<Hunk, Flaw> {
         let (start, mut old_left, mut new_left) = parse_ranges(ranges)
             .ok_or_else(|| self.flaw("a hunk must begin like `@@ -1,2 +1,3 @@`"))?;
-        let mut hunk = Hunk { line: self.at, start, lines: Vec::new() };
+        let mut hunk = Hunk { line: self.at, start, lines: Vec::new(), uncounted: None };
         self.at += 1;
         while old_left > 0 || new_left > 0 {
             let (change, text) = match self.lines.get(self.at) {
@@ -203,7 +221,16 @@ impl<'a> Parser<'a> {
                 self.at += 1;
             }
         }
+        hunk.uncounted = self.uncounted_change();
         Ok(hunk)
+    }
+
+    /// After a hunk that was edited by hand, the first change that its `@@` line leaves out.
+    fn uncounted_change(&self) -> Option<usize> {
+        let mut rest = self.lines.iter().enumerate().skip(self.at);
+        let (at, line) = rest.find(|(_, line)| !line.starts_with(b" "))?;
+        // Two dashes begin the next file's name, or a mail's signature.
+        (matches!(line, [b'+' | b'-', ..]) && !line.starts_with(b"--")).then_some(at)
     }
 
     fn hunk_line(&self, line: &[u8], was_converted: bool) -> Result<(Change, Vec<u8>), Flaw> {
