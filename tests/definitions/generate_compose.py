@@ -28,7 +28,8 @@ CHOICES = {
     "sbom": [True, "generator=scan"],
     "provenance": [False, "mode=max"],
     "extra_hosts": [["h:10.0.0.1"], ["h=10.0.0.2", "i=::1"], {"h": "10.0.0.3"}],
-    "ulimits": [{"nofile": {"soft": 1, "hard": 2}}, {"nproc": {"soft": 5, "hard": 5}}],
+    # buildx puts several limits in a random order.
+    "ulimits": [{"nofile": {"soft": 1, "hard": 2}}, {"nofile": {"soft": 5, "hard": 5}}],
     "additional_contexts": [{"base": "./base"}, ["base=docker-image://b", "more=more"]],
 }
 EXTENSION = {
@@ -76,7 +77,7 @@ class ComposeGenerator(Random):
             "env_file": self.choice(["own.env", "[{path: absent.env, required: false}]"]),
             "profiles": "[dev]",
         }
-        keys |= self.sample(sorted(optional.items()), self.randint(0, 2))
+        keys |= self.sample(sorted(optional.items()), self.randint(0, 4))
         if bases and self.random() < 0.4:
             keys["extends"] = self.choice(bases)
         return f"  {name}:\n" + "".join(f"    {key}: {value}\n" for key, value in keys.items())

@@ -8,10 +8,10 @@ use crate::bakefile::field::Outcome;
 use crate::bakefile::load::Context;
 use crate::error::{Place, Problem, SourceFile};
 
-/// Adds the variables of `file` to `found`. Its values see `outer` first, and then `found`.
+/// Adds the variables of `file` to `found`. Its values see each of `outer` first, and then `found`.
 pub fn read(
     file: &Arc<SourceFile>,
-    outer: &Variables,
+    outer: &[&Variables],
     found: &mut Variables,
     context: &Context,
 ) -> Outcome<()> {
@@ -28,7 +28,7 @@ pub fn read(
 /// Reads one assignment or comment, and returns what follows it.
 fn statement<'a>(
     text: &'a str,
-    outer: &Variables,
+    outer: &[&Variables],
     found: &mut Variables,
     context: &Context,
 ) -> Outcome<&'a str> {
@@ -43,12 +43,13 @@ fn statement<'a>(
     if !name.chars().all(|c| c.is_alphanumeric() || "_.-[]".contains(c)) {
         return Err(Problem::invalid("expected `NAME=VALUE`"));
     }
+    let outside = |name: &str| outer.iter().find_map(|variables| variables.get(name));
     let Some(rest) = rest.strip_prefix(['=', ':']).map(|rest| rest.trim_start_matches([' ', '\t']))
     else {
-        found.extend(outer.get_key_value(name).map(|(name, value)| (name.clone(), value.clone())));
+        found.extend(outside(name).map(|value| (name.to_owned(), value.clone())));
         return Ok(rest);
     };
-    let lookup = |name: &str| outer.get(name).or(found.get(name)).map(String::as_str);
+    let lookup = |name: &str| outside(name).or(found.get(name)).map(String::as_str);
     let expand = |text: &str| interpolate(text, &lookup, &context.budget);
     let (value, rest) = match rest.chars().next() {
         Some('\'') => quoted(&rest[1..], '\'')?,

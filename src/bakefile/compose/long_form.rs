@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::Variables;
 use super::yaml::{Data, Merging, Node};
 use crate::bakefile::field::Outcome;
 use crate::bakefile::is_remote;
@@ -14,6 +15,7 @@ pub struct LongForm<'a> {
     /// What the file's paths are relative to.
     pub folder: &'a str,
     pub home: Option<&'a Path>,
+    pub variables: &'a Variables,
 }
 
 impl LongForm<'_> {
@@ -28,7 +30,7 @@ impl LongForm<'_> {
             Data::Null => {}
             _ => return Err(service.problem("a service must be a mapping")),
         }
-        service.get_mut("environment").map_or(Ok(()), assignments)?;
+        service.get_mut("environment").map_or(Ok(()), |node| self.environment(node))?;
         if let Some(files) = service.get_mut("env_file").filter(|files| !files.is_absent()) {
             files.data = Data::List(files.one_or_many().to_vec());
             for file in files.children_mut() {
@@ -46,6 +48,18 @@ impl LongForm<'_> {
             build.children_at(key).for_each(|path| self.anchor(Some(path)));
         }
         build.get_mut("extra_hosts").map_or(Ok(()), hosts)
+    }
+
+    /// A bare name in a list takes its value now, as an included file has variables of its own.
+    fn environment(&self, node: &mut Node) -> Outcome<()> {
+        if let Data::List(items) = &mut node.data {
+            for item in items {
+                if let Some((name, value)) = self.variables.get_key_value(item.text()?) {
+                    item.data = Data::Text(format!("{name}={value}"));
+                }
+            }
+        }
+        assignments(node)
     }
 
     /// Makes a path relative to the working directory, and no longer to its file's.

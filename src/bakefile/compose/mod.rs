@@ -74,7 +74,7 @@ fn variables(context: &Context) -> Outcome<Variables> {
         .unwrap_or_default();
     if context.environment.working_dir().join(".env").is_file() {
         let mut defaults = Variables::new();
-        dotenv::read(&project::read(".env", context)?, &variables, &mut defaults, context)?;
+        dotenv::read(&project::read(".env", context)?, &[&variables], &mut defaults, context)?;
         variables = defaults.into_iter().chain(variables).collect();
     }
     variables.extend(

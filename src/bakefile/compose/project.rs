@@ -94,7 +94,8 @@ impl<'a> Loader<'a> {
                 .or(name)
                 .unwrap_or_else(|| "bake".into());
             self.interpolate(document, variables, &name)?;
-            LongForm { folder, home: self.context.environment.home() }.document(document)?;
+            let home = self.context.environment.home();
+            LongForm { folder, home, variables }.document(document)?;
         }
         Ok(documents)
     }
@@ -152,7 +153,7 @@ impl<'a> Loader<'a> {
             .filter(|path| self.context.environment.working_dir().join(path).is_file());
         let mut defaults = Variables::new();
         for path in entry.get("env_file").map_or(Ok(usual.into_iter().collect()), paths)? {
-            dotenv::read(&read(&path, self.context)?, variables, &mut defaults, self.context)?;
+            dotenv::read(&read(&path, self.context)?, &[variables], &mut defaults, self.context)?;
         }
         defaults.extend(variables.clone());
         let sources =

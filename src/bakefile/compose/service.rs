@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::{IndexMap, IndexSet};
+
 use super::yaml::{Data, Node};
 use super::{Variables, dotenv, project};
 use crate::bakefile::Kind;
@@ -56,22 +58,29 @@ pub fn settings(
 
 /// The service's own variables, in which an argument without a value is looked up first.
 fn environment(service: &Node, variables: &Variables, context: &Context) -> Outcome<Variables> {
-    let mut found = Variables::new();
+    let (mut own, mut unset) = (Variables::new(), Vec::new());
+    for (name, value) in service.map_at("environment")? {
+        match value.is_absent() {
+            true => unset.push(name),
+            false => drop(own.insert(name.clone(), value.text()?.to_owned())),
+        }
+    }
+    // A file that is named twice is read once, where it is first named.
+    let mut files = IndexMap::new();
     for file in service.list_at("env_file")? {
-        let path = file.text_at("path")?.unwrap_or_default();
+        files.insert(file.text_at("path")?.unwrap_or_default(), file);
+    }
+    let mut found = Variables::new();
+    for (path, file) in files {
         let optional = file.get("required").map(truth).transpose()? == Some(false);
         if !optional || context.environment.working_dir().join(path).exists() {
             let source =
                 project::read(path, context).map_err(|problem| problem.at(file.place.clone()))?;
-            dotenv::read(&source, variables, &mut found, context)?;
+            dotenv::read(&source, &[variables, &own], &mut found, context)?;
         }
     }
-    for (name, value) in service.map_at("environment")? {
-        match value.is_absent() {
-            true => drop(found.remove(name)),
-            false => drop(found.insert(name.clone(), value.text()?.to_owned())),
-        }
-    }
+    found.retain(|name, _| !unset.contains(&name));
+    found.extend(own);
     Ok(found)
 }
 
@@ -203,7 +212,7 @@ impl Translation<'_> {
                 None => Ok(value.map(named_context)),
             }
         })?;
-        let mut hosts = BTreeMap::<&str, indexmap::IndexSet<&str>>::new();
+        let mut hosts = BTreeMap::<&str, IndexSet<&str>>::new();
         for entry in build.list_at("extra_hosts")? {
             let text = entry.text()?;
             let pair =

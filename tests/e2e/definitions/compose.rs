@@ -1,5 +1,7 @@
 //! Compose files print as they do with buildx.
 
+use serde_json::json;
+
 use crate::harness::Project;
 
 #[test]
@@ -47,6 +49,26 @@ secrets:
     for arguments in ["bake --print", "bake --print -f compose.yaml -f over.yaml app"] {
         assert_eq!(project.run(arguments).ok().json(), project.buildx(arguments).ok().json());
     }
+}
+
+#[test]
+fn an_argument_without_a_value_finds_the_one_that_buildx_finds() {
+    let project = Project::new();
+    project.write("own.env", "EARLY=${LATE}\nLATE=late\nSEEN=${OWN}\n");
+    project.write("lib/.env", "INNER=included\n");
+    project
+        .write("lib/more.yaml", "services: {more: {environment: [INNER], build: {args: [INNER]}}}");
+    project.write(
+        "compose.yaml",
+        "include: [lib/more.yaml]
+services:
+  base: {env_file: own.env, build: {args: [EARLY, SEEN]}}
+  app: {extends: base, env_file: own.env, environment: {OWN: service}}",
+    );
+    let printed = project.run("bake --print").ok().json();
+    assert_eq!(printed["target"]["app"]["args"], json!({"EARLY": "", "SEEN": "service"}));
+    assert_eq!(printed["target"]["more"]["args"], json!({"INNER": "included"}));
+    assert_eq!(printed["target"], project.buildx("bake --print").ok().json()["target"]);
 }
 
 #[test]
