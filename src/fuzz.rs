@@ -1,4 +1,4 @@
-//! Seeded mutation tests for readers of binary formats. `VBAKE_FUZZ_SECONDS` lengthens them.
+//! Seeded mutation tests for readers. `VBAKE_FUZZ_SECONDS` lengthens them.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,25 +7,18 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-const LEAST_ROUNDS: u64 = 1500;
-
 /// Far above what any small input takes, even on a crowded machine.
 const HANG: Duration = Duration::from_secs(60);
 
-/// Gives `read` files that are mutations of `samples`. It says whether it accepted one, so that a
-/// reader which refuses everything at the door does not pass.
-pub fn run(samples: &[Vec<u8>], read: impl Fn(&File) -> bool) {
+/// Runs `round` with seed after seed, at least `least` times. It says whether its input was
+/// accepted, and the result is how many were refused and how many accepted.
+pub fn rounds(least: u64, round: impl Fn(&mut Rng) -> bool) -> [u64; 2] {
     let seconds = std::env::var("VBAKE_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
     let end = Instant::now() + Duration::from_secs(seconds);
-    let file = tempfile::tempfile().unwrap();
-    let mut outcomes = [0_u64; 2];
-    for seed in (0..).take_while(|&seed| seed < LEAST_ROUNDS || Instant::now() < end) {
-        let rng = &mut Rng::with_seed(seed);
-        let mut bytes = samples[rng.usize(..samples.len())].clone();
-        (0..rng.usize(1..6)).for_each(|_| mutate(rng, &mut bytes));
-        file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).unwrap();
+    let mut outcomes = [0; 2];
+    for seed in (0..).take_while(|&seed| seed < least || Instant::now() < end) {
         let start = Instant::now();
-        let accepted = catch_unwind(AssertUnwindSafe(|| read(&file)));
+        let accepted = catch_unwind(AssertUnwindSafe(|| round(&mut Rng::with_seed(seed))));
         outcomes[usize::from(accepted.unwrap_or_else(|_| panic!("seed {seed} panics")))] += 1;
         assert!(start.elapsed() < HANG, "seed {seed} hangs");
     }
@@ -33,6 +26,19 @@ pub fn run(samples: &[Vec<u8>], read: impl Fn(&File) -> bool) {
     {
         eprintln!("refused {}, accepted {}", outcomes[0], outcomes[1]);
     }
+    outcomes
+}
+
+/// Gives `read` files that are mutations of the binary `samples`. A reader which refuses
+/// everything at the door does not pass.
+pub fn run(samples: &[Vec<u8>], read: impl Fn(&File) -> bool) {
+    let file = tempfile::tempfile().unwrap();
+    let outcomes = rounds(1500, |rng| {
+        let mut bytes = samples[rng.usize(..samples.len())].clone();
+        (0..rng.usize(1..6)).for_each(|_| mutate(rng, &mut bytes));
+        file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).unwrap();
+        read(&file)
+    });
     assert!(outcomes.iter().all(|&count| count > 0), "{outcomes:?}");
 }
 

@@ -1,17 +1,13 @@
-//! Seeded mutations of definitions in each syntax. `VBAKE_FUZZ_SECONDS` lengthens the run.
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+//! Seeded mutations of definitions in each syntax.
 
 use fastrand::Rng;
 
 use super::{Request, source_file};
 use crate::environment::Environment;
+use crate::fuzz;
 use crate::hcl::function_names;
 
 const LEAST_ROUNDS: u64 = 3000;
-/// Far above what any small input takes, even on a crowded machine.
-const HANG: Duration = Duration::from_secs(120);
 
 const HCL: &str = r#"
 variable "V" {
@@ -87,13 +83,9 @@ fn mutated(rng: &mut Rng, sample: &str) -> Vec<u8> {
 
 #[test]
 fn fuzz_definitions() {
-    let seconds = std::env::var("VBAKE_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
-    let end = Instant::now() + Duration::from_secs(seconds);
     let folder = tempfile::tempdir().unwrap();
     let environment = Environment::new(folder.path(), []);
-    let mut outcomes = [0_u64; 2];
-    for seed in (0..).take_while(|&seed| seed < LEAST_ROUNDS || Instant::now() < end) {
-        let rng = &mut Rng::with_seed(seed);
+    let outcomes = fuzz::rounds(LEAST_ROUNDS, |rng| {
         let calls =
             |rng: &mut Rng| (0..30).map(|_| format!("can({}),", call(rng, 2))).collect::<String>();
         let (name, bytes) = match rng.u8(..6) {
@@ -102,24 +94,11 @@ fn fuzz_definitions() {
             2 => ("a.hcl", format!("A = [{}]\ntarget \"t\" {{}}", calls(rng)).into_bytes()),
             _ => ("a.hcl", mutated(rng, HCL)),
         };
-        let start = Instant::now();
-        let print = || {
-            let request = Request {
-                files: vec![source_file(name, bytes.clone())?],
-                names: vec!["*".into()],
-                ..Request::default()
-            };
-            request.print(&environment)
-        };
-        let printed = catch_unwind(AssertUnwindSafe(print));
-        let printed = printed
-            .unwrap_or_else(|_| panic!("seed {seed} panics:\n{}", String::from_utf8_lossy(&bytes)));
-        outcomes[usize::from(printed.is_ok())] += 1;
-        assert!(start.elapsed() < HANG, "seed {seed} hangs");
-    }
-    #[expect(clippy::print_stderr, reason = "a long run should say how far it got")]
-    {
-        eprintln!("refused {}, accepted {}", outcomes[0], outcomes[1]);
-    }
+        source_file(name, bytes).is_ok_and(|file| {
+            let request =
+                Request { files: vec![file], names: vec!["*".into()], ..Request::default() };
+            request.print(&environment).is_ok()
+        })
+    });
     assert!(outcomes.iter().all(|&count| count > LEAST_ROUNDS / 10), "{outcomes:?}");
 }
