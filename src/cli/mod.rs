@@ -87,7 +87,7 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<ExitCode> {
     let (arguments, environment) =
-        plugin::unwrap(std::env::args_os().collect(), Environment::capture()?)?;
+        plugin::own_invocation(std::env::args_os().collect(), Environment::capture()?)?;
     if arguments.get(1).is_some_and(|first| first == plugin::METADATA_COMMAND) {
         return ui::print(plugin::metadata()).map(|()| ExitCode::SUCCESS);
     }

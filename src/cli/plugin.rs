@@ -52,7 +52,7 @@ struct Docker {
 }
 
 /// The arguments that are ours, and the environment with Docker's own flags turned into variables.
-pub fn unwrap(
+pub fn own_invocation(
     arguments: Vec<OsString>,
     environment: Environment,
 ) -> Result<(Vec<OsString>, Environment)> {

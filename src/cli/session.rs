@@ -105,8 +105,8 @@ impl<'a> Session<'a> {
         let progress =
             Progress::start(mode, matches!(environment.get("TERM"), None | Some("dumb")));
         let interrupt = CancellationToken::new();
+        watch_signals(interrupt.clone(), progress.events())?;
         let outcomes = block_on(async {
-            watch_signals(interrupt.clone(), progress.events())?;
             let fleet = Fleet::new(&self.args.hosts.addresses, environment)?;
             let warnings = progress.events();
             let warn = move |problem| warnings.send(Event::Warning(problem));
@@ -122,6 +122,8 @@ impl<'a> Session<'a> {
             elapsed: stopwatch.elapsed(),
             was_interrupted: interrupt.is_cancelled(),
         };
+        // Nothing is left to wind down, so from here on the first signal ends the process.
+        interrupt.cancel();
 
         let has_grown = finished.outcomes.iter().any(|outcome| outcome.status != Status::Cached);
         if has_grown && let Err(error) = trim(&store, max_size, began) {
@@ -173,9 +175,13 @@ fn raise_open_file_limit() {
 
 /// The first signal cancels the run. A second ends the process, whatever it is waiting for.
 fn watch_signals(interrupt: CancellationToken, events: Events) -> Result<()> {
-    let (mut interrupts, mut terminations) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::spawn(async move {
+    // The handlers stay for good, so their listener must outlive the run's own runtime.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let (mut interrupts, mut terminations) = {
+        let _inside = runtime.enter();
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    let listening = async move {
         loop {
             let name = tokio::select! {
                 _ = interrupts.recv() => "Ctrl-C",
@@ -189,6 +195,7 @@ fn watch_signals(interrupt: CancellationToken, events: Events) -> Result<()> {
             )));
             interrupt.cancel();
         }
-    });
+    };
+    std::thread::spawn(move || runtime.block_on(listening));
     Ok(())
 }
