@@ -1,6 +1,7 @@
 //! Walking and matching files, and describing them by content.
 
 mod folder;
+mod known;
 mod patterns;
 mod scan;
 mod stamp;
@@ -8,8 +9,9 @@ mod tree;
 mod walk;
 
 pub use folder::{Content, Entry, Folder};
+pub use known::{KnownFiles, Sighting};
 pub use patterns::Patterns;
-pub use scan::{KnownFiles, Listing, Selection};
+pub use scan::{Listing, Selection};
 pub use stamp::Stamp;
 pub use tree::{FileNode, Node, Tree};
 pub use walk::{Filter, Survey, walk};

@@ -1,18 +1,18 @@
-//! Lists the chosen files of a folder in parallel, and hashes only those that may have changed.
+//! Lists the chosen files of a folder in parallel.
 
-use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use rayon::prelude::{IntoParallelIterator, IntoParallelRefIterator, ParallelIterator};
+use rayon::prelude::{IntoParallelIterator, ParallelIterator};
 use sha2::{Digest as _, Sha256};
 
+use super::known::{KnownFiles, Sighting};
 use super::patterns::{Pattern, Patterns, Verdict};
 use super::stamp::Stamp;
-use super::tree::{FileNode, Node, Tree};
+use super::tree::{Node, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
 
@@ -28,9 +28,6 @@ pub struct Selection {
     pub omit: Vec<String>,
 }
 
-/// The digests of files as they once looked.
-pub type KnownFiles = HashMap<String, (Stamp, Digest)>;
-
 /// What a folder holds, before any file is read.
 pub struct Listing {
     root: PathBuf,
@@ -41,7 +38,7 @@ pub struct Listing {
 }
 
 enum Entry {
-    File { stamp: Stamp, size: u64, executable: bool },
+    File { stamp: Stamp, executable: bool },
     Link(String),
     Folder,
 }
@@ -80,28 +77,24 @@ impl Listing {
 
     /// Reads the files that `known` does not cover, and brings it up to date.
     pub fn hash(&self, known: &mut KnownFiles) -> Result<Tree> {
-        let node = |(path, entry): &(String, Entry)| match entry {
-            Entry::Folder => Ok(Node::Folder),
-            Entry::Link(target) => Ok(Node::Link(target.clone())),
-            &Entry::File { stamp, size, executable } => {
-                let (sha256, size) = match known.get(path) {
-                    Some(&(seen, digest)) if seen == stamp => (digest, size),
-                    _ => Digest::of_file(&self.root.join(path))?,
-                };
-                anyhow::Ok(Node::File(FileNode { sha256, size, executable }))
+        let (mut tree, mut files) = (Tree::default(), Vec::new());
+        for (path, entry) in &self.entries {
+            let name = path.clone();
+            match *entry {
+                Entry::Folder => tree.insert(name, Node::Folder)?,
+                Entry::Link(ref target) => tree.insert(name, Node::Link(target.clone()))?,
+                Entry::File { stamp, executable } => {
+                    files.push(Sighting {
+                        name,
+                        location: self.root.join(path),
+                        stamp,
+                        executable,
+                    });
+                }
             }
-        };
-        let nodes: Vec<Node> = self.entries.par_iter().map(node).collect::<Result<_>>()?;
-
-        known.clear();
-        let mut tree = Tree::default();
-        for ((path, entry), node) in self.entries.iter().zip(nodes) {
-            if let (Entry::File { stamp, .. }, Node::File(file)) = (entry, &node)
-                && stamp.is_settled(self.taken)
-            {
-                known.insert(path.clone(), (*stamp, file.sha256));
-            }
-            tree.insert(path.clone(), node)?;
+        }
+        for (node, file) in known.hash(&files, self.taken)?.into_iter().zip(files) {
+            tree.insert(file.name, Node::File(node))?;
         }
         Ok(tree)
     }
@@ -196,7 +189,7 @@ impl Walk<'_> {
         } else if kind.is_file() {
             let metadata = child.metadata()?;
             let executable = metadata.permissions().mode() & 0o100 != 0;
-            Some(Entry::File { stamp: Stamp::of(&metadata), size: metadata.len(), executable })
+            Some(Entry::File { stamp: Stamp::of(&metadata), executable })
         } else {
             None
         })
@@ -223,7 +216,7 @@ mod tests {
         };
         let listing = Listing::of(root.path(), &selection).unwrap();
         assert_eq!(listing.signature(), None, "fresh files are not to be trusted");
-        let tree = listing.hash(&mut KnownFiles::new()).unwrap();
+        let tree = listing.hash(&mut KnownFiles::default()).unwrap();
         (tree.iter().map(|(path, _)| path).collect::<Vec<_>>().join(" "), listing.unmatched.len())
     }
 

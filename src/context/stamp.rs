@@ -26,6 +26,10 @@ impl Stamp {
         )
     }
 
+    pub(super) fn size(&self) -> u64 {
+        self.0
+    }
+
     /// Whether an edit after `now` is sure to change the stamp. One that follows another within
     /// a tick of the clock might not.
     pub fn is_settled(&self, now: SystemTime) -> bool {

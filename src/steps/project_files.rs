@@ -1,4 +1,4 @@
-//! What jobs and sources share in reading the project: which files to pass over, and how to avoid
+//! What steps share in reading the project: which files to pass over, and how to avoid
 //! hashing the rest twice.
 
 use std::path::{Path, PathBuf};
@@ -16,10 +16,19 @@ const STAMPS: &str = "stamps";
 
 /// Reads only the files that have changed since the listing named `id` was last hashed.
 pub fn hash_listing(store: &Store, id: Digest, listing: &Listing) -> Result<Tree> {
-    let mut known: KnownFiles = store.note(STAMPS, id)?.unwrap_or_default();
-    let tree = listing.hash(&mut known)?;
+    with_known_files(store, id, |known| listing.hash(known))
+}
+
+/// Lends `read` what it found out about files the last time under `id`, and keeps what it leaves.
+pub fn with_known_files<T>(
+    store: &Store,
+    id: Digest,
+    read: impl FnOnce(&mut KnownFiles) -> Result<T>,
+) -> Result<T> {
+    let mut known = store.note(STAMPS, id)?.unwrap_or_default();
+    let result = read(&mut known)?;
     store.save_note(STAMPS, id, &known)?;
-    Ok(tree)
+    Ok(result)
 }
 
 /// What lies under `root` and is vbake's own output, or a secret.

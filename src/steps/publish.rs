@@ -4,7 +4,6 @@
 //! which files there are vbake's, so that stale ones go and the user's own stay.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -66,9 +65,10 @@ fn write(store: &Store, step: &str, files: &Tree, folder: &Path) -> Result<()> {
     let mut ledger = before.clone();
     let mut missing = Vec::new();
     for (path, node) in files.iter() {
-        let known =
-            before.get(path).filter(|known| known.node == *node).and_then(|known| known.stamp);
-        let Finding { is_right, stamp } = inspect(&folder.join(path), node, known);
+        let Finding { is_right, stamp } = match before.get(path) {
+            Some(known) if known.node != *node => Finding::default(),
+            known => inspect(&folder.join(path), node, known.and_then(|known| known.stamp)),
+        };
         if !is_right {
             missing.push((path, node));
         }
@@ -131,9 +131,7 @@ fn stage(store: &Store, missing: &[(&str, &Node)], staging: &Path) -> Result<()>
                 let mode = if file.executable { 0o777 } else { 0o666 };
                 let copy =
                     std::fs::File::options().write(true).create_new(true).mode(mode).open(draft)?;
-                let mut copy = std::io::BufWriter::with_capacity(1 << 18, copy);
-                std::io::copy(&mut store.read(file)?, &mut copy)?;
-                copy.flush()?;
+                store.copy(file, &copy)?;
             }
         }
     }

@@ -71,6 +71,18 @@ impl Store {
         Ok(Hashing::new(content).expecting(file.sha256, file.size, move || discard(&path)))
     }
 
+    /// Copies a blob into `copy`, which must not be used if this fails. The kernel does the
+    /// copying, or shares the blocks, while another core checks the bytes.
+    pub fn copy(&self, file: &FileNode, mut copy: &File) -> Result<()> {
+        let mut blob = fs_err::File::open(self.blob_path(file.sha256))?.into_file();
+        let mut checking = io::BufReader::with_capacity(1 << 16, self.read(file)?);
+        let (copied, checked) = rayon::join(
+            || io::copy(&mut blob, &mut copy),
+            || io::copy(&mut checking, &mut io::sink()),
+        );
+        Ok(checked.and(copied).map(drop)?)
+    }
+
     /// Whether the blob is there and whole. One that is not is removed.
     pub fn has(&self, file: &FileNode) -> Result<bool> {
         let path = self.blob_path(file.sha256);

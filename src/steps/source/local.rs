@@ -83,7 +83,7 @@ fn expand(step: &Step, glob: &str) -> Result<Vec<String>> {
         check_read(step, "patches", &root)?;
         let selection =
             Selection { include: Patterns::verbatim([pattern])?, ..Selection::default() };
-        let found = Listing::of(&root, &selection)?.hash(&mut KnownFiles::new())?;
+        let found = Listing::of(&root, &selection)?.hash(&mut KnownFiles::default())?;
         let found = found.iter().filter(|(_, node)| **node != Node::Folder);
         names.extend(found.map(|(path, _)| format!("{folder}{path}")));
     }

@@ -42,7 +42,7 @@ impl Bench {
 
     fn tree(&self, folder: &str) -> Tree {
         let listing = Listing::of(&self.scratch.path().join(folder), &Selection::default());
-        let tree = listing.unwrap().hash(&mut KnownFiles::new()).unwrap();
+        let tree = listing.unwrap().hash(&mut KnownFiles::default()).unwrap();
         for (path, _) in tree.files() {
             self.store.put(&self.read(Path::new(folder).join(path))[..], false).unwrap();
         }

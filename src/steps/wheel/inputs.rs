@@ -12,6 +12,7 @@ use crate::digest::Digest;
 use crate::error::Problem;
 use crate::steps::artifact_checks::Facts;
 use crate::steps::blocking;
+use crate::steps::project_files::with_known_files;
 use crate::steps::step::Step;
 use crate::store::Ingredients;
 use crate::wheel::{self, Contents, Entry, Foundation, Plugin, ProjectFolder, Recipe, Variant};
@@ -116,13 +117,15 @@ async fn read_project(step: &Step, wheel: &Wheel) -> Result<Start> {
     let (owner, wheel) = (step.clone(), wheel.clone());
     let foundation = blocking(move || {
         let shown = wheel.project.as_deref().unwrap_or(Path::new("."));
-        wheel::read_project(&ProjectFolder {
+        let folder = ProjectFolder {
             path: &owner.path(shown),
             shown,
             packages: wheel.packages.as_deref(),
             version: wheel.version.as_deref(),
             check_read: &|path| owner.run.plan.bakefile().entitlements.check_read(path),
-        })
+        };
+        let id = Digest::of_json(&("wheel", folder.path.to_string_lossy(), folder.packages));
+        with_known_files(owner.store(), id, |known| wheel::read_project(&folder, known))
     });
     let foundation =
         foundation.await.map_err(|error| step.blame("project", Problem::flatten(&error)))?;

@@ -7,6 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::{Archive, Index, Packing, write};
+use crate::context::KnownFiles;
 use crate::fuzz;
 use crate::wheel::audit::audit_wheel;
 use crate::wheel::contents::{Entry, Source};
@@ -128,7 +129,11 @@ fn small_zip64_wheel(folder: &Path, data: &[u8], mut packing: Packing) -> (File,
         version: None,
         check_read: &|_| Ok(()),
     };
-    let assembly = Assembly::new(read_project(&project).unwrap(), Recipe::default()).unwrap();
+    let assembly = Assembly::new(
+        read_project(&project, &mut KnownFiles::default()).unwrap(),
+        Recipe::default(),
+    )
+    .unwrap();
     let _ = std::fs::remove_file(folder.join(NAME));
     let file = File::create_new(folder.join(NAME)).unwrap();
     packing.zip64_from = 512;

@@ -15,6 +15,7 @@ use super::assemble::Foundation;
 use super::contents::{Contents, Entry};
 use super::manifest::Manifest;
 use super::name::{Release, normal_project, normal_version};
+use crate::context::KnownFiles;
 use crate::error::Problem;
 
 const ORIGIN: &str = "the project";
@@ -37,7 +38,7 @@ impl ProjectFolder<'_> {
     }
 }
 
-pub fn read_project(folder: &ProjectFolder) -> Result<Foundation> {
+pub fn read_project(folder: &ProjectFolder, known: &mut KnownFiles) -> Result<Foundation> {
     let pyproject = Pyproject::read(folder)?;
     let name = &pyproject.project.name;
     let release = Release {
@@ -48,7 +49,7 @@ pub fn read_project(folder: &ProjectFolder) -> Result<Foundation> {
             None => pyproject.version()?,
         },
     };
-    let mut contents = packages::collect(folder, name.get_ref(), &release.project)?;
+    let mut contents = packages::collect(folder, name.get_ref(), &release.project, known)?;
     let mut info = Contents::default();
     let licences = licences::find(&pyproject, folder)?;
     for path in &licences {

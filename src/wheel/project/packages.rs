@@ -3,14 +3,13 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
-use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
 use super::{ORIGIN, ProjectFolder};
 use crate::atomic::DRAFT_PREFIX;
-use crate::context::{FileNode, Patterns};
-use crate::digest::Digest;
+use crate::context::{KnownFiles, Patterns, Sighting, Stamp};
 use crate::elf::has_native_name;
 use crate::error::Problem;
 use crate::wheel::contents::{Contents, Entry};
@@ -18,7 +17,13 @@ use crate::wheel::contents::{Contents, Entry};
 const MOST_FILES: usize = 500_000;
 
 /// `name` is the project's as it is written, and `normal_name` its normal form.
-pub fn collect(folder: &ProjectFolder, name: &str, normal_name: &str) -> Result<Contents> {
+pub fn collect(
+    folder: &ProjectFolder,
+    name: &str,
+    normal_name: &str,
+    known: &mut KnownFiles,
+) -> Result<Contents> {
+    let listed = SystemTime::now();
     let packages = match folder.packages {
         Some(packages) => packages.to_vec(),
         None => vec![usual_package(folder, name, normal_name)?],
@@ -42,13 +47,9 @@ pub fn collect(folder: &ProjectFolder, name: &str, normal_name: &str) -> Result<
         walk.visit(source.clone(), top.to_string_lossy().into_owned())?;
     }
     let origin: Arc<str> = ORIGIN.into();
-    let hash = |(path, source, executable): (String, PathBuf, bool)| {
-        let (sha256, size) = Digest::of_file(&source)?;
-        Ok((path, Entry::on_disk(source, FileNode { sha256, size, executable }, &origin)))
-    };
     let mut contents = Contents::default();
-    for (path, entry) in walk.files.into_par_iter().map(hash).collect::<Result<Vec<_>>>()? {
-        contents.add(path, entry)?;
+    for (node, file) in known.hash(&walk.files, listed)?.into_iter().zip(walk.files) {
+        contents.add(file.name, Entry::on_disk(file.location, node, &origin))?;
     }
     Ok(contents)
 }
@@ -76,8 +77,8 @@ struct Walk<'a> {
     ignored: Patterns,
     /// The real paths of the folders being listed, by which a loop of links shows.
     above: Vec<PathBuf>,
-    /// Each one's path in the wheel, its source, and whether it is executable.
-    files: Vec<(String, PathBuf, bool)>,
+    /// Each is named by its path in the wheel.
+    files: Vec<Sighting>,
 }
 
 impl Walk<'_> {
@@ -113,7 +114,9 @@ impl Walk<'_> {
         } else if self.files.len() == MOST_FILES {
             return refuse("is one of over 500,000 files", "narrow `packages`");
         } else {
-            self.files.push((path, source, metadata.permissions().mode() & 0o100 != 0));
+            let (stamp, executable) =
+                (Stamp::of(&metadata), metadata.permissions().mode() & 0o100 != 0);
+            self.files.push(Sighting { name: path, location: source, stamp, executable });
         }
         Ok(())
     }

@@ -1,6 +1,11 @@
 //! What goes into the archive, and that the same inputs always give the same bytes.
 
+use std::fs;
+
+use rustix::process::Signal;
+
 use super::{PURE_WHEEL, listing, project, sh, wheel, wheel_bytes};
+use crate::harness::eventually;
 
 const WHEEL: &str = r#"wheel "demo" {}"#;
 
@@ -36,6 +41,28 @@ fn after_one_change_the_rest_is_reused_and_the_bytes_are_a_clean_builds() {
     assert!(wheel_bytes(&project) == reusing);
     project.run("bake demo --set demo.compression=0").ok().says("0 entries reused");
     assert!(wheel_bytes(&project).len() > 2 * reusing.len());
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_time_of_a_known_file_reaches_the_wheel() {
+    let project = project(WHEEL);
+    sh(&project, "echo old > demo/a; touch -d 2001-02-03 demo/a");
+    eventually("the file had settled", || {
+        project.run("bake demo").ok();
+        let notes = project.store().join("notes/stamps").read_dir().unwrap();
+        notes.flatten().any(|note| fs::read_to_string(note.path()).unwrap().contains("demo/a"))
+    });
+    sh(&project, "echo new > demo/a; touch -d 2001-02-03 demo/a");
+    project.run("bake demo").ok().says("`demo/a` changed");
+    sh(&project, &format!("wheel unpack {PURE_WHEEL}; grep new demo-1.0/demo/a"));
+}
+
+#[test]
+fn an_interrupt_ends_the_wait_for_a_reader_of_the_report() {
+    let project = project(WHEEL);
+    sh(&project, "mkfifo unread");
+    let running = project.start("bake demo --report unread").until("1 built");
+    running.signal(Signal::INT).finish().exits(130);
 }
 
 #[test]
