@@ -6,6 +6,7 @@ mod jobs;
 mod layers;
 mod manual;
 mod recipes;
+mod released;
 mod remote;
 mod source;
 mod targets;
