@@ -150,8 +150,10 @@ impl Checks<'_> {
         copy.with_context(|| format!("`{}` is no longer a file", library.file.path))
     }
 
+    /// Whether `path` is where the job leaves its own files, which all of the image cannot be.
     pub(super) fn is_in_workdir(&self, path: &str) -> bool {
-        Path::new(path).starts_with(self.container.workdir())
+        let workdir = Path::new(self.container.workdir());
+        workdir != "/" && Path::new(path).starts_with(workdir)
     }
 
     async fn describe(&self, file: &ImageFile) -> Result<Note> {

@@ -25,7 +25,7 @@ use crate::digest::Digest;
 use crate::engine::capture::capture;
 use crate::error::Problem;
 use crate::schedule::Resources;
-use crate::store::Ingredients;
+use crate::store::{Ingredients, Stored};
 
 const METHOD: &str = "job 1";
 
@@ -48,21 +48,26 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
         return shell::open(&script, terminal).await.map(|()| Product::default());
     }
 
+    let fingerprint = match &job.fingerprint {
+        Some(command) => Some(fingerprint(&script, command).await?),
+        None => None,
+    };
     // Through either, the script sees files that are not in the key.
     let unseen =
         job.container.as_ref().map(|_| "container").or(job.mounts.first().map(|_| "mounts"));
-    let stored = match (unseen, &job.fingerprint) {
+    let stored = match (unseen, fingerprint) {
         (Some(attribute), None) => {
             let reason =
                 format!("it has `{attribute}` and no `fingerprint`, so it is never cached");
             step.permit(reason)?;
             script.run().await?
         }
-        _ => step.memoize(ingredients(&script).await?, script.run()).await?,
+        _ => step.memoize(ingredients(&script, fingerprint)?, script.run()).await?,
     };
     step.publish(&stored.files, &job.dest).await?;
     let workplace = Some(Arc::new(workplace));
-    Ok(Product { files: stored.files, facts: stored.facts, workplace, ..Product::default() })
+    let Stored { files, facts, .. } = stored;
+    Ok(Product { files, facts, workplace, fingerprint, ..Product::default() })
 }
 
 /// For an image that is only recorded: one under which the job has a result, or else the real one,
@@ -72,7 +77,7 @@ async fn settle_image(script: Script<'_>) -> Result<Workplace> {
     let recorded = workplace.postponed.iter().flat_map(|postponed| &postponed.recorded);
     for image in recorded.filter(|_| job.fingerprint.is_none()) {
         let workplace = Workplace { site: Site::Image(image.clone()), ..workplace.clone() };
-        let key = ingredients(&Script { workplace: &workplace, ..script }).await?.key();
+        let key = ingredients(&Script { workplace: &workplace, ..script }, None)?.key();
         if step.recall(key).await?.is_some() {
             return Ok(workplace);
         }
@@ -86,7 +91,7 @@ async fn settle_image(script: Script<'_>) -> Result<Workplace> {
     }
 }
 
-async fn ingredients(script: &Script<'_>) -> Result<Ingredients> {
+fn ingredients(script: &Script, fingerprint: Option<Digest>) -> Result<Ingredients> {
     let Script { step, job, workplace, inputs } = *script;
     let mut ingredients = Ingredients::new(METHOD);
     ingredients.add_attributes_except(job, &OUTSIDE_THE_KEY)?;
@@ -101,8 +106,8 @@ async fn ingredients(script: &Script<'_>) -> Result<Ingredients> {
             ingredients.add("the container", &(&existing.image, &existing.env, &existing.user));
         }
     }
-    if let Some(command) = &job.fingerprint {
-        ingredients.add_digest("the fingerprint", fingerprint(script, command).await?);
+    if let Some(fingerprint) = fingerprint {
+        ingredients.add_digest("the fingerprint", fingerprint);
     }
     Ok(ingredients)
 }

@@ -18,6 +18,7 @@ use super::workplace::Workplace;
 use super::{blocking, publish};
 use crate::bakefile::{Definition, Expansion};
 use crate::context::Tree;
+use crate::digest::Digest;
 use crate::engine::host::Image;
 use crate::error::Problem;
 use crate::event::{Artifact, Reporter, StepEvent};
@@ -38,6 +39,8 @@ pub struct Product {
     pub postponed: Option<Arc<Postponed>>,
     /// Where a job ran, or would have, for a wheel's test to run there too.
     pub workplace: Option<Arc<Workplace>>,
+    /// What a job's `fingerprint` printed there.
+    pub fingerprint: Option<Digest>,
     /// A target's build, if another target builds on it.
     pub parent: Option<Parent>,
 }

@@ -84,6 +84,10 @@ impl Inputs {
             ingredients.add(format!("what is known of {label}"), &(variant, python));
             trees.push((label, files.tree()?));
         }
+        if self.recipe.plugins.len() > 1 {
+            let names = self.recipe.plugins.iter().map(|plugin| &plugin.variant.name);
+            ingredients.add("the list of variants", &Vec::from_iter(names));
+        }
         ingredients.add("the libraries left unresolved", &self.recipe.external_libraries);
         for (label, tree) in trees {
             ingredients

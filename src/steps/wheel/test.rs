@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::pack::Packed;
 use super::variants::{VariantJob, variant_job, variant_jobs};
 use crate::bakefile::{Base, Job, Wheel};
+use crate::digest::Digest;
 use crate::engine::host::{Command, Container};
 use crate::error::Problem;
 use crate::event::LineBuffer;
@@ -47,6 +48,7 @@ pub struct Bed<'a> {
     name: &'a str,
     job: &'a Job,
     workplace: Workplace,
+    fingerprint: Option<Digest>,
 }
 
 /// The variants that declare torch, or else all, or else the job that built the base.
@@ -69,7 +71,8 @@ pub fn beds<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<Bed<'a>>, Proble
     }
     let mut seen = BTreeSet::new();
     let bed = |VariantJob { name, job, product, .. }: VariantJob<'a>| {
-        Some(Bed { name, job, workplace: product.workplace.as_ref()?.for_test() })
+        let workplace = product.workplace.as_ref()?.for_test();
+        Some(Bed { name, job, workplace, fingerprint: product.fingerprint })
     };
     Ok(jobs.into_iter().filter(|variant| seen.insert(variant.name)).filter_map(bed).collect())
 }
@@ -85,6 +88,9 @@ pub async fn run(step: &Step, command: &str, beds: &[Bed<'_>], packed: &Packed) 
 impl Bed<'_> {
     pub fn add_to(&self, ingredients: &mut Ingredients) {
         let Job { env, user, shell, network, mounts, devices, .. } = self.job;
+        if let Some(fingerprint) = self.fingerprint {
+            ingredients.add_digest(format!("the fingerprint of {}", self.name), fingerprint);
+        }
         let label = format!("the test's container for {}", self.name);
         let settings = (env, user, shell, network, mounts, devices);
         match &self.workplace.site {

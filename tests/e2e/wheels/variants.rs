@@ -269,3 +269,36 @@ fn a_plugin_that_is_no_library_or_is_absent_is_refused() {
         .exits(2)
         .says("no variant is left for `demo/plugin`");
 }
+
+#[test]
+fn a_wheel_is_made_again_for_a_new_order_of_variants_or_a_new_fingerprint() {
+    let project = project(
+        r#"variable "ORDER" { default = "a,b" }
+           job "tables" {
+             name = flavour
+             matrix = { flavour = split(",", ORDER) }
+             image = IMAGE
+             inputs = []
+             variant = { flavour = flavour }
+             run = "echo > table"
+             artifacts = ["table"]
+           }
+           wheel "demo" {
+             plugins = { "demo/plugin" = "tables" }
+             test = "true"
+           }"#,
+    );
+    project.run("matrix").ok();
+    let reordered = project.report("matrix --var ORDER=b,a", 0);
+    assert_eq!(reordered.reason("demo"), "the list of variants changed");
+    project.run("matrix --set 'a.fingerprint=echo 1'").ok();
+    let retested = project.report("matrix --set 'a.fingerprint=echo 2'", 0);
+    assert_eq!(retested.reason("demo"), "the fingerprint of a changed");
+}
+
+#[test]
+fn a_job_may_work_at_the_top_of_its_image() {
+    let project = torch_project(TORCH_JOBS);
+    project.write("op.cpp", "#include <cstdio>\nint greet() { return std::puts(BUILT); }\n");
+    project.run("bake torch26 --set torch26.workdir=/").ok();
+}
