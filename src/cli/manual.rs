@@ -72,6 +72,8 @@ mod tests {
 
     #[test]
     fn every_command_explains_its_arguments_and_has_examples_that_parse() {
-        check(&Cli::command());
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
+        check(&command);
     }
 }
