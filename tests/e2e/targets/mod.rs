@@ -4,17 +4,21 @@ mod attributes;
 mod builders;
 mod contexts;
 mod differential;
+mod frontends;
 mod outputs;
 mod registries;
 mod remote;
 mod scheduling;
+mod tokens;
 mod unchanged;
 mod window;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -66,6 +70,13 @@ fn tree(root: &Path) -> BTreeMap<String, String> {
 
 fn names(root: &Path) -> String {
     Vec::from_iter(tree(root).into_keys()).join(" ")
+}
+
+/// What `command` prints for a small `input`.
+fn piped(command: &mut Command, input: &[u8]) -> Vec<u8> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    child.wait_with_output().unwrap().stdout
 }
 
 /// A name for an image, which is removed with it.

@@ -22,7 +22,7 @@ pub fn random_on_pushed_base() -> String {
     running("cat /proc/sys/kernel/random/uuid > id").replace("BUSYBOX", base)
 }
 
-fn pushing(tag: &Tag, dockerfile: &str) -> Project {
+pub fn pushing(tag: &Tag, dockerfile: &str) -> Project {
     let definition = format!("target \"default\" {{ tags = [\"{}\"] }}", tag.name);
     project(&tag.engine, &[("docker-bake.hcl", &definition), ("Dockerfile", dockerfile)])
 }
@@ -56,7 +56,7 @@ fn a_login_serves_to_push_and_to_pull() {
 #[test]
 fn a_push_outlasts_twelve_seconds_of_503_without_building_again() {
     let first_tries = Mutex::new(std::collections::HashMap::new());
-    let window = Window::http(&Registry::open().address, move |head| {
+    let window = Window::http(&Registry::open().address, move |head, _| {
         let line = head
             .lines()
             .next()
@@ -82,7 +82,7 @@ fn a_push_outlasts_twelve_seconds_of_503_without_building_again() {
 
 #[test]
 fn a_forbidden_push_fails_at_once_and_is_told_from_a_failed_build() {
-    let window = Window::http(&Registry::open().address, |head| {
+    let window = Window::http(&Registry::open().address, |head, _| {
         let denial = br#"{"errors": [{"code": "DENIED", "message": "not yours"}]}"#;
         (head.starts_with("PUT") && head.contains("/manifests/"))
             .then(|| ("403 Forbidden", denial.into()))
@@ -176,7 +176,7 @@ fn a_workflows_cache_gets_the_runners_token() {
         .join(".");
     let (asked, expected) = (Arc::new(AtomicUsize::new(0)), format!("Bearer {token}"));
     let counted = asked.clone();
-    let window = Window::http("", move |head| {
+    let window = Window::http("", move |head, _| {
         counted.fetch_add(head.contains(&expected).into(), Ordering::Relaxed);
         Some(("204 No Content", Vec::new()))
     });

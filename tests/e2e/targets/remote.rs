@@ -4,9 +4,11 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Command;
 
-use super::window::Window;
-use super::{both_engines, names, project};
-use crate::harness::{Engine, Outcome, Project};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
+use super::window::{Answer, Window};
+use super::{both_engines, names, piped, project};
+use crate::harness::{Engine, Outcome, Project, unique};
 
 const DEFINITION: &str = r#"
     target "default" { output = ["top"] }
@@ -78,11 +80,48 @@ fn a_definition_in_a_repository() {
 }
 
 #[test]
+fn a_private_repository_takes_a_token_or_a_header() {
+    let origin = origin();
+    commit(&origin.root());
+    let (folder, login) = (origin.root(), BASE64_STANDARD.encode("x-access-token:swordfish"));
+    let header = format!("basic {login}");
+    let window = Window::http("", move |head, body| {
+        Some(match head.contains(&login) {
+            true => upload_pack(&folder, head, body),
+            false => ("403 Forbidden", Vec::new()),
+        })
+    });
+    let bake = format!("bake http://{}/{}.git#main default nested", window.address, unique("a"));
+    for engine in both_engines() {
+        project(&engine, &[]).run(&bake).exits(3).says("cannot fetch the definition");
+        for (variable, value) in [("TOKEN", "swordfish"), ("HEADER", &header)] {
+            let project =
+                project(&engine, &[]).env(&format!("BUILDX_BAKE_GIT_AUTH_{variable}"), value);
+            project.run(&bake).ok().never_says(value);
+            assert_eq!(project.read("top/outer"), origin.read("outer"));
+            assert_eq!(project.read("nested/inner"), origin.read("app/inner"));
+        }
+    }
+}
+
+/// Git's answer to one request of a fetch over HTTP.
+fn upload_pack(repository: &Path, head: &str, body: &[u8]) -> Answer {
+    let mut git = Command::new("git");
+    git.args(["upload-pack", "--stateless-rpc"]).arg(repository);
+    if head.starts_with("GET") {
+        let refs = git.arg("--advertise-refs").output().unwrap().stdout;
+        let status = "200 OK\r\nContent-Type: application/x-git-upload-pack-advertisement";
+        return (status, [b"001e# service=git-upload-pack\n0000", &refs[..]].concat());
+    }
+    ("200 OK", piped(&mut git, body))
+}
+
+#[test]
 fn a_definition_in_an_archive_or_alone() {
     let origin = origin();
     Outcome::of(&mut origin.program("tar", "-czf ../a.tgz .")).ok();
     let archive = std::fs::read(origin.outside("a.tgz")).unwrap();
-    let window = Window::http("", move |head| match head.split(' ').nth(1)? {
+    let window = Window::http("", move |head, _| match head.split(' ').nth(1)? {
         "/a.tgz" => Some(("200 OK", archive.clone())),
         "/bake.hcl" => Some(("200 OK", DEFINITION.into())),
         "/app.df" => Some(("200 OK", "FROM scratch\nCOPY outer /renamed".into())),

@@ -15,7 +15,7 @@ fn is_skipped(project: &Project, arguments: &str) {
 
 /// The next run builds `default` for `reason`, and the one after it does not.
 #[track_caller]
-fn rebuilds(project: &Project, arguments: &str, reason: &str) {
+pub fn rebuilds(project: &Project, arguments: &str, reason: &str) {
     let report = project.report(&format!("matrix {arguments}"), 0);
     assert!(report.reason("default").contains(reason), "{:#}", report.0);
     is_skipped(project, arguments);
@@ -150,7 +150,7 @@ fn a_change_to_a_parent_reaches_its_child_and_not_the_reverse() {
 
 #[test]
 fn it_never_skips_when_it_cannot_be_sure() {
-    let window = Window::http("", |_| Some(("200 OK", "content".into())));
+    let window = Window::http("", |_, _| Some(("200 OK", "content".into())));
     let definition = r#"target "default" { output = ["out"] }"#;
     let project = project(
         &Engine::machine(),

@@ -9,6 +9,9 @@ use std::sync::Arc;
 
 use crate::harness::bed;
 
+/// A status, which header lines may follow, and a body.
+pub type Answer = (&'static str, Vec<u8>);
+
 /// Only one is open at a time.
 pub struct Window {
     pub address: String,
@@ -32,11 +35,10 @@ impl Window {
         Self { address: bed("VBAKE_TEST_WINDOW"), _turn: turn }
     }
 
-    /// Answers a request with the status and body that `answer` gives for its head, or else passes
-    /// it on to `upstream`.
+    /// Answers a request as `answer` does for its head and body, or else passes it on to `upstream`.
     pub fn http(
         upstream: &str,
-        answer: impl Fn(&str) -> Option<(&'static str, Vec<u8>)> + Send + Sync + 'static,
+        answer: impl Fn(&str, &[u8]) -> Option<Answer> + Send + Sync + 'static,
     ) -> Self {
         let upstream = upstream.to_owned();
         Self::serve(move |stream| drop(exchange(stream, &upstream, &answer)))
@@ -46,7 +48,7 @@ impl Window {
 fn exchange(
     mut stream: UnixStream,
     upstream: &str,
-    answer: impl Fn(&str) -> Option<(&'static str, Vec<u8>)>,
+    answer: impl Fn(&str, &[u8]) -> Option<Answer>,
 ) -> std::io::Result<()> {
     let mut reader = BufReader::new(stream.try_clone()?);
     // Clients try TLS first.
@@ -55,7 +57,10 @@ fn exchange(
     }
     let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let head = Vec::from_iter(lines).join("\r\n");
-    if let Some((status, body)) = answer(&head) {
+    let length = head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    if let Some((status, body)) = answer(&head, &body) {
         write!(
             stream,
             "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
@@ -67,6 +72,7 @@ fn exchange(
     }
     let mut server = TcpStream::connect(upstream)?;
     write!(server, "{head}\r\nConnection: close\r\n\r\n")?;
+    server.write_all(&body)?;
     let mut to_server = server.try_clone()?;
     std::thread::spawn(move || std::io::copy(&mut reader, &mut to_server));
     std::io::copy(&mut server, &mut stream)?;
