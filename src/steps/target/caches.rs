@@ -102,13 +102,18 @@ fn backend(
     match cache.kind.as_str() {
         "gha" => {
             support.require("cache.gha", &feature, "0.9")?;
+            support.require_manifests(&feature)?;
             add_workflow_token(&mut backend.attributes, environment);
         }
         "s3" => {
+            support.require_buildkitd(&feature)?;
             support.require("cache.s3", &feature, "0.11")?;
             add_aws_keys(&mut backend.attributes, environment);
         }
-        "azblob" => support.require("cache.azblob", &feature, "0.11")?,
+        "azblob" => {
+            support.require_buildkitd(&feature)?;
+            support.require("cache.azblob", &feature, "0.11")?;
+        }
         "registry" => drop(required(&backend, "ref")?),
         _ => {}
     }

@@ -11,6 +11,7 @@ use super::support::Support;
 use super::transcript::Watch;
 use crate::context::{Folder, clean_path};
 use crate::engine::buildkit::{Build, Client, Delivery, Offer, Request, Sessions, Solved};
+use crate::error::Problem;
 
 /// The name that the frontend gives to a download which is no archive.
 pub const LONE_FILE: &str = "context";
@@ -103,8 +104,9 @@ impl Errand<'_> {
         let sessions = self.client.serve(offer, &mut request).await?;
         let mut build = self.client.open(&sessions.own, &request, delivery).await?;
         build.watch(self.watch.0.clone());
+        let support = Support::of(self.client).await?;
         // An error must not point at a Dockerfile that the user never wrote.
-        let unplaced = |problem| crate::error::Problem { place: None, ..problem };
+        let unplaced = |problem| support.advise(Problem { place: None, ..problem }, false);
         let solved = build.solve().await.map_err(unplaced)?;
         build.evaluate(&solved).await.map_err(unplaced)?;
         Ok((build, Helper { sessions, solved }))

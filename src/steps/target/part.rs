@@ -124,7 +124,9 @@ impl Part {
             problem.fault = Fault::Unreachable;
         }
         match Support::of(&self.client).await {
-            Ok(support) => support.advise(problem),
+            Ok(support) => {
+                support.advise(problem, recipe.inputs.frontend(&recipe.target).is_some())
+            }
             Err(_) => problem,
         }
     }

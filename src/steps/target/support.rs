@@ -57,6 +57,11 @@ impl<'a> Support<'a> {
         Err(self.lacks(feature, &remedy))
     }
 
+    /// Fails on any engine. One may claim the capability, and yet leave the feature out.
+    pub fn require_buildkitd(&self, feature: &str) -> Result<(), Problem> {
+        if self.is_engine { Err(self.lacks(feature, OTHER_BUILDER)) } else { Ok(()) }
+    }
+
     pub fn attestations(&self) -> Result<(), Problem> {
         self.require("exporter.image.attestations", "attestations", "0.11")?;
         self.require_manifests("attestations")
@@ -72,20 +77,25 @@ impl<'a> Support<'a> {
     }
 
     /// Adds the remedy to an error that the daemon raised for want of a feature or a permission.
-    pub fn advise(&self, problem: Problem) -> Problem {
+    pub fn advise(&self, problem: Problem, has_own_frontend: bool) -> Problem {
         let says = |words: &str| problem.message.contains(words);
+        let is_old_frontend = !has_own_frontend && !self.has_named_contexts();
         let is_new_syntax = ["Unknown flag: link", "Unknown flag: network", "unknown instruction"];
         if says("frontend.contexts") {
             self.too_old("these named contexts", "0.10")
         } else if says("unsupported request frontend.") || says("frontend.subrequests") {
             self.too_old("this `call`", if says("lint") { "0.14" } else { "0.11" })
+        } else if says("has no folder `context`") {
+            // A frontend that cannot parse an address asks for a local context instead.
+            let remedy = format!("write it as `git@HOST:PATH`, or {OTHER_BUILDER}");
+            self.lacks("this form of Git address", &remedy)
         } else if says("granting entitlement") {
             problem.hint(
                 "the daemon must allow it too: see buildkitd's `--allow-insecure-entitlement`",
             )
         } else if says("is not allowed") && (says("network.host") || says("security.insecure")) {
             problem.hint("list it in the target's `entitlements`, and pass it to `--allow`")
-        } else if !self.has_named_contexts() && is_new_syntax.into_iter().any(says) {
+        } else if is_old_frontend && is_new_syntax.into_iter().any(says) {
             problem.hint("this builder predates heredocs, `COPY --link` and `RUN --network`: start the Dockerfile with `# syntax=docker/dockerfile:1`")
         } else {
             problem

@@ -143,6 +143,11 @@ fn what_the_oldest_engine_would_drop_is_refused() {
         let outcome = target(&engine, attributes, "FROM scratch\nCOPY Dockerfile /").run("bake");
         outcome.exits(1).says(&format!("does not support {feature}")).says("vbake builder create");
     }
+    let attributes = r#"context = "ssh://127.0.0.1:1/a.git"
+                        ssh = ["default=key"]"#;
+    let project = target(&engine, attributes, "");
+    Outcome::of(&mut project.program("ssh-keygen", "-q -t ed25519 -N '' -f key")).ok();
+    project.run("bake").exits(1).says("does not support this form of Git address");
 }
 
 #[test]

@@ -168,6 +168,21 @@ fn an_inline_cache_carries_a_build_to_another_engine() {
 }
 
 #[test]
+fn no_engine_has_the_caches_of_clouds() {
+    let files = [
+        ("docker-bake.hcl", r#"target "default" { output = ["out"] }"#),
+        ("Dockerfile", "FROM scratch\nCOPY Dockerfile /"),
+    ];
+    let project = project(&Engine::modern(), &files);
+    for kind in ["s3", "azblob"] {
+        let lack = format!("does not support caches of type `{kind}`");
+        let export = format!("bake --set *.cache-to=type={kind}");
+        project.run(&export).exits(1).says(&lack).says("vbake builder create");
+        project.run(&format!("bake --set *.cache-from=type={kind}")).ok().says(&lack);
+    }
+}
+
+#[test]
 fn a_workflows_cache_gets_the_runners_token() {
     let claims =
         r#"{"ac": "[{\"Scope\": \"main\", \"Permission\": 3}]", "nbf": 1, "exp": 4000000000}"#;
