@@ -24,8 +24,7 @@ pub async fn ask(recipe: &Recipe, call: &Call, work: &Work) -> Result<()> {
     let mut request = part.request.clone();
     options::demand(&mut request, "subrequests+forward");
     request.options.insert("requestid".into(), format!("frontend.{}", call.name));
-    request.options.retain(|key, _| !key.starts_with("attest:"));
-    let (build, solved) = part.solve(recipe, work, &request, &Delivery::internal()).await?;
+    let (build, solved) = part.solve(recipe, work, request, &Delivery::internal()).await?;
     build.finish(&Solved::default()).await?;
 
     let said: Attributes = solved.metadata().collect();

@@ -12,11 +12,11 @@ use tokio::io::BufWriter;
 use super::Work;
 use super::caches::{self, is_inline};
 use super::destination::{self, Content, Placed};
-use super::images::{self, CONFIG_DIGEST, DIGEST};
+use super::images::{self, CONFIG_DIGEST};
 use super::metadata::{self, Detail, Metadata};
 use super::outputs::{Destination, Export};
 use super::part::Part;
-use super::push::Patience;
+use super::push::{self, Patience};
 use super::recipe::Recipe;
 use crate::atomic::Draft;
 use crate::digest::Digest;
@@ -99,7 +99,7 @@ pub async fn publicly(
     let mut delivered = Delivered { response, ..Delivered::default() };
     if part.client.features().await?.classic_store {
         for export in exports.iter().filter(|export| export.pushes()) {
-            push_from_engine(export, &mut delivered.response, work).await?;
+            push::from_engine(export, &mut delivered.response, work).await?;
         }
     }
     if exports.iter().any(|export| export.is_on("prefer-image-digest")) {
@@ -216,24 +216,6 @@ async fn choose_archive(export: &mut Export, part: &Part, work: &Work) -> Result
         let problem =
             Problem::failed("an output of type `docker` cannot hold several platforms here");
         return Err(problem.hint("push it, use `type=oci`, or load it into an engine with the containerd image store").into());
-    }
-    Ok(())
-}
-
-async fn push_from_engine(export: &Export, response: &mut Attributes, work: &Work) -> Result<()> {
-    let (engine, keychain) = (&work.builders.engine, work.builders.registry.keychain());
-    for name in export.names() {
-        let (reference, mut patience) = (name.parse::<Reference>()?, Patience::default());
-        let digest = loop {
-            let pushing = images::push(engine, &reference, keychain);
-            match work.watch.task(format!("pushing {name}"), pushing).await {
-                Ok(digest) => break digest,
-                Err(error) => patience.bear(error, work).await?,
-            }
-        };
-        if let Some(id) = response.insert(DIGEST.into(), digest.oci()) {
-            response.entry(CONFIG_DIGEST.into()).or_insert(id);
-        }
     }
     Ok(())
 }

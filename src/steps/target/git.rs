@@ -68,9 +68,9 @@ impl Checkout {
     }
 
     pub fn provenance(&self, offer: &Offer) -> Attributes {
-        let folders = offer.folders.iter().map(|(name, folder)| match folder {
-            Folder::Disk(path) => (format!("localdir:{name}"), self.relative(path)),
-            Folder::Made { .. } => (String::new(), None),
+        let folders = offer.folders.iter().filter_map(|(name, folder)| match folder {
+            Folder::Disk(path) => Some((format!("localdir:{name}"), self.relative(path))),
+            Folder::Made { .. } => None,
         });
         let given =
             [("revision".into(), self.revision.clone()), ("source".into(), self.remote.clone())];

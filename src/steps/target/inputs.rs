@@ -1,4 +1,4 @@
-//! What a target names on this machine: its Dockerfile, contexts, secrets and agents.
+//! What a target names on this machine: its Dockerfile and contexts.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,11 +8,10 @@ use anyhow::{Context as _, Result};
 use regex::Regex;
 
 use super::Parent;
-use super::secrets::{self, Agent};
-use crate::bakefile::{self, Kind, Location, NamedContext, Ssh, Target, switch};
+use crate::bakefile::{self, Kind, Location, NamedContext, Target};
 use crate::context::{Folder, Patterns, clean_path};
 use crate::digest::Digest;
-use crate::engine::buildkit::{Layout, Offer};
+use crate::engine::buildkit::Layout;
 use crate::error::Problem;
 use crate::registry;
 use crate::steps::blocking;
@@ -99,8 +98,13 @@ impl Inputs {
         Ok(())
     }
 
+    /// The main context, and then the named ones.
+    pub fn contexts(&self) -> impl Iterator<Item = &Context> {
+        [&self.context].into_iter().chain(self.named.values())
+    }
+
     pub fn folders(&self) -> impl Iterator<Item = &Folder> {
-        [&self.context].into_iter().chain(self.named.values()).filter_map(|context| match context {
+        self.contexts().filter_map(|context| match context {
             Context::Folder(folder) => Some(folder),
             _ => None,
         })
@@ -171,11 +175,6 @@ impl Dockerfile {
     pub fn path(&self) -> Option<PathBuf> {
         let Some(Folder::Disk(folder)) = &self.folder else { return None };
         Some(folder.join(&self.name))
-    }
-
-    /// The name of the policy file that buildx would apply without being asked.
-    pub fn policy_name(&self) -> String {
-        format!("{}.rego", self.name)
     }
 }
 
@@ -249,70 +248,4 @@ async fn download(step: &Step, address: &str) -> Result<Vec<u8>> {
         }
     }
     Ok(text)
-}
-
-/// The secrets and agents of `target`. The agents serve for as long as they are kept.
-pub async fn credentials(step: &Step, target: &Target) -> Result<(Offer, Vec<Agent>)> {
-    let environment = &step.run.environment;
-    let mut offer = Offer::default();
-    let origin = step.run.options.targets.origin.as_deref();
-    offer.secrets.extend(origin.iter().flat_map(|url| secrets::for_git_host(url, environment)));
-    for secret in &target.secrets {
-        let value =
-            secrets::read(secret, environment).map_err(|problem| step.blame("secret", problem))?;
-        offer.secrets.insert(secret.id.clone(), value);
-    }
-    let mut entries = target.ssh.clone();
-    if let Location::Remote(address) = &target.context
-        && entries.is_empty()
-        && secrets::is_over_ssh(address)
-    {
-        step.run
-            .plan
-            .bakefile()
-            .entitlements
-            .check("ssh")
-            .map_err(|problem| step.blame("context", problem))?;
-        entries.push(Ssh { id: "default".into(), paths: Vec::new() });
-    }
-    let mut agents = Vec::new();
-    for entry in &entries {
-        let agent = Agent::of(entry, environment).await;
-        let agent = agent.map_err(|error| step.blame("ssh", Problem::flatten(&error)))?;
-        offer.agents.insert(entry.id.clone(), agent.socket.clone());
-        agents.push(agent);
-    }
-    Ok((offer, agents))
-}
-
-/// Whether the user has turned buildx's policies off, which is the only way that vbake builds.
-pub fn waives_policy(target: &Target) -> bool {
-    target.policy.iter().any(|policy| policy.disabled)
-}
-
-pub fn policy_refusal(cause: &str) -> Problem {
-    Problem::invalid(format!("{cause}, and vbake cannot evaluate source policies"))
-        .hint("build it with buildx, or go without by passing `--policy disabled=true`")
-}
-
-/// Refuses a target to which buildx would apply a policy from this machine.
-pub fn refuse_policy(step: &Step, target: &Target, dockerfile: &Dockerfile) -> Result<(), Problem> {
-    let environment = &step.run.environment;
-    if environment.non_empty("EXPERIMENTAL_BUILDKIT_SOURCE_POLICY").is_some() {
-        return Err(policy_refusal("EXPERIMENTAL_BUILDKIT_SOURCE_POLICY is set")
-            .hint("unset it, or use buildx"));
-    }
-    let beside = dockerfile.path().map(|path| path.with_file_name(dockerfile.policy_name()));
-    let cause = if waives_policy(target) {
-        return Ok(());
-    } else if !target.policy.is_empty() {
-        "the target has a `policy`".into()
-    } else if let Some(file) = beside.filter(|file| file.exists()) {
-        format!("`{}` is a policy for this Dockerfile", shown(step, &file))
-    } else if switch(environment, "BUILDX_DEFAULT_POLICY")? == Some(true) {
-        "BUILDX_DEFAULT_POLICY is on".into()
-    } else {
-        return Ok(());
-    };
-    Err(step.blame("policy", policy_refusal(&cause)))
 }

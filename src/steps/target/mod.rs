@@ -17,6 +17,7 @@ mod metadata;
 mod options;
 mod outputs;
 mod part;
+mod policy;
 mod portable;
 mod proof;
 mod publication;

@@ -57,12 +57,8 @@ impl Part {
         work: &Work,
         delivery: &Delivery,
     ) -> Result<Ready<'_>> {
-        let mut request = self.request.clone();
-        if delivery.internal {
-            request.options.retain(|key, _| !key.starts_with("attest:"));
-        }
         work.step.enter_stage("build");
-        let (mut build, solved) = self.solve(recipe, work, &request, delivery).await?;
+        let (mut build, solved) = self.solve(recipe, work, self.request.clone(), delivery).await?;
         let is_first = !self.first.initialized();
         // Before the work, which may take hours in which a tag moves.
         let bases = if is_first {
@@ -88,10 +84,13 @@ impl Part {
         &self,
         recipe: &Recipe,
         work: &Work,
-        request: &Request,
+        mut request: Request,
         delivery: &Delivery,
     ) -> Result<(Build, Solved)> {
-        let mut build = self.client.open(&self.sessions.own, request, delivery).await?;
+        if delivery.internal {
+            request.options.retain(|key, _| !key.starts_with("attest:"));
+        }
+        let mut build = self.client.open(&self.sessions.own, &request, delivery).await?;
         build.watch(work.watch.0.clone());
         match build.solve().await {
             Ok(solved) => Ok((build, solved)),

@@ -196,7 +196,7 @@ async fn ingredients(recipe: &Recipe, builders: &Builders) -> Result<Ingredients
     ingredients.add("the environment", &recipe.ambient);
     ingredients.add_digest("the Dockerfile", Digest::of(&inputs.dockerfile.text));
     ingredients.add("the ignore files", &inputs.ignore_files);
-    let made = contexts(recipe).map(|context| match context {
+    let made = inputs.contexts().map(|context| match context {
         Context::Folder(Folder::Made { identity, .. }) | Context::Layout(_, identity) => {
             Some(*identity)
         }
@@ -207,14 +207,10 @@ async fn ingredients(recipe: &Recipe, builders: &Builders) -> Result<Ingredients
     Ok(ingredients)
 }
 
-fn contexts(recipe: &Recipe) -> impl Iterator<Item = &Context> {
-    [&recipe.inputs.context].into_iter().chain(recipe.inputs.named.values())
-}
-
 fn folders(recipe: &Recipe) -> Vec<PathBuf> {
-    let on_disk = contexts(recipe).filter_map(|context| match context {
-        Context::Folder(Folder::Disk(path)) => Some(path.clone()),
-        _ => None,
+    let on_disk = recipe.inputs.folders().filter_map(|folder| match folder {
+        Folder::Disk(path) => Some(path.clone()),
+        Folder::Made { .. } => None,
     });
     on_disk.collect()
 }

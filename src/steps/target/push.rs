@@ -1,4 +1,4 @@
-//! Pushing: trying again when a registry stumbles, and joining the images of several nodes.
+//! Pushing: trying again when a registry stumbles, and the pushes that BuildKit leaves to us.
 
 use std::sync::LazyLock;
 
@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 use regex::Regex;
 
 use super::Work;
+use super::images::{self, CONFIG_DIGEST, DIGEST};
 use super::outputs::Export;
 use super::part::is_out_of_reach;
 use crate::digest::Digest;
+use crate::engine::buildkit::Attributes;
 use crate::error::{Fault, Problem};
 use crate::registry::{Backoff, Document, Reference};
 
@@ -50,6 +52,25 @@ fn may_pass(message: &str) -> bool {
         Regex::new(r"(?:: |HTTP |code )(?:429|500|50[2-9]|5[12]\d)\b|toomanyrequests|unexpected EOF|: EOF$").expect("it is valid")
     });
     STATUS.is_match(message) || is_out_of_reach(message)
+}
+
+/// Has an engine with the classic store push `export`, as its BuildKit cannot.
+pub async fn from_engine(export: &Export, response: &mut Attributes, work: &Work) -> Result<()> {
+    let (engine, keychain) = (&work.builders.engine, work.builders.registry.keychain());
+    for name in export.names() {
+        let (reference, mut patience) = (name.parse::<Reference>()?, Patience::default());
+        let digest = loop {
+            let pushing = images::push(engine, &reference, keychain);
+            match work.watch.task(format!("pushing {name}"), pushing).await {
+                Ok(digest) => break digest,
+                Err(error) => patience.bear(error, work).await?,
+            }
+        };
+        if let Some(id) = response.insert(DIGEST.into(), digest.oci()) {
+            response.entry(CONFIG_DIGEST.into()).or_insert(id);
+        }
+    }
+    Ok(())
 }
 
 /// Makes `export` push one node's image without a tag, which only the joined index gets.

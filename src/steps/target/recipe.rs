@@ -11,12 +11,12 @@ use tokio::sync::OnceCell;
 use super::caches::Caches;
 use super::git::{self, Checkout};
 use super::helper::{Address, Helper};
-use super::inputs::{self, Context, Inputs};
+use super::inputs::{Context, Inputs};
 use super::part::{First, Part};
-use super::secrets::Agent;
+use super::secrets::{self, Agent};
 use super::stand_ins::StandIns;
 use super::support::Support;
-use super::{Builders, Parent, Work, options, reads};
+use super::{Builders, Parent, Work, options, policy, reads};
 use crate::bakefile::Target;
 use crate::context::Folder;
 use crate::digest::Digest;
@@ -59,8 +59,8 @@ impl Recipe {
     ) -> Result<Self> {
         let target = Arc::new(target.clone());
         let inputs = Inputs::gather(step, &target).await?;
-        inputs::refuse_policy(step, &target, &inputs.dockerfile)?;
-        let (mut credentials, agents) = inputs::credentials(step, &target).await?;
+        policy::refuse_local(step, &target, &inputs.dockerfile)?;
+        let (mut credentials, agents) = secrets::offer(step, &target).await?;
         credentials.keychain = Some(builders.registry.keychain().clone());
         let environment = &step.run.environment;
         let mut ambient = Attributes::new();
@@ -180,13 +180,10 @@ impl Recipe {
         text: &str,
     ) -> Result<()> {
         let (address, dockerfile) = (Address::new(text), &self.inputs.dockerfile);
-        if dockerfile.folder.is_none() && !inputs::waives_policy(&self.target) {
-            let name = dockerfile.policy_name();
+        if dockerfile.folder.is_none() && !policy::is_waived(&self.target) {
+            let name = policy::file_name(dockerfile);
             if draft.remote_has(&address, &name, &work.watch).await? {
-                return Err(inputs::policy_refusal(&format!(
-                    "the context has the policy `{name}`"
-                ))
-                .into());
+                return Err(policy::refusal(&format!("the context has the policy `{name}`")).into());
             }
         }
         if address.suits(&draft.support) {
@@ -264,7 +261,9 @@ impl Recipe {
             .hint("give both the same `platforms`")
         })?;
         let solved = match self.target.call {
-            Some(_) => part.solve(recipe, work, &part.request, &Delivery::internal()).await?.1,
+            Some(_) => {
+                part.solve(recipe, work, part.request.clone(), &Delivery::internal()).await?.1
+            }
             None => part.result(recipe, work).await?.clone(),
         };
         solved.offer(&mut draft.request, key, &format!("target:{}", recipe.name));

@@ -10,13 +10,48 @@ use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::bakefile::{Secret, Ssh};
+use crate::bakefile::{Location, Secret, Ssh, Target};
+use crate::engine::buildkit::Offer;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::steps::secret;
+use crate::steps::step::Step;
+
+/// The secrets and agents of `target`. The agents serve for as long as they are kept.
+pub async fn offer(step: &Step, target: &Target) -> Result<(Offer, Vec<Agent>)> {
+    let environment = &step.run.environment;
+    let mut offer = Offer::default();
+    let origin = step.run.options.targets.origin.as_deref();
+    offer.secrets.extend(origin.iter().flat_map(|url| for_git_host(url, environment)));
+    for secret in &target.secrets {
+        let value = read(secret, environment).map_err(|problem| step.blame("secret", problem))?;
+        offer.secrets.insert(secret.id.clone(), value);
+    }
+    let mut entries = target.ssh.clone();
+    if let Location::Remote(address) = &target.context
+        && entries.is_empty()
+        && is_over_ssh(address)
+    {
+        step.run
+            .plan
+            .bakefile()
+            .entitlements
+            .check("ssh")
+            .map_err(|problem| step.blame("context", problem))?;
+        entries.push(Ssh { id: "default".into(), paths: Vec::new() });
+    }
+    let mut agents = Vec::new();
+    for entry in &entries {
+        let agent = Agent::of(entry, environment).await;
+        let agent = agent.map_err(|error| step.blame("ssh", Problem::flatten(&error)))?;
+        offer.agents.insert(entry.id.clone(), agent.socket.clone());
+        agents.push(agent);
+    }
+    Ok((offer, agents))
+}
 
 /// As with buildx, a variable that is not set gives an empty secret.
-pub fn read(declared: &Secret, environment: &Environment) -> Result<Bytes, Problem> {
+fn read(declared: &Secret, environment: &Environment) -> Result<Bytes, Problem> {
     match &declared.env {
         Some(variable) if environment.get(variable).is_none() => Ok(Bytes::new()),
         _ => secret::read(declared, environment).map(Into::into),
