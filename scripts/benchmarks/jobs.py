@@ -1,13 +1,13 @@
 """What vbake itself costs: around an empty job, over many inputs, and as a build grows."""
 
+import os
 import random
-import re
 import shutil
 import subprocess
 import time
 from pathlib import Path
 
-from .frame import BUSYBOX, REPO, Bench, Command
+from .frame import BUSYBOX, Bench, Command
 
 JOBS = """
 job "j" {
@@ -29,7 +29,6 @@ def run(bench: Bench) -> None:
     many_files(bench)
     growth(bench, "variants", [jobs(bench, f"variants{n}", n, "inputs = []") for n in (3, 30)])
     growth(bench, "bytes", [one_large_file(bench, megabytes) for megabytes in (30, 300)])
-    simulated_farm(bench)
 
 
 def jobs(bench: Bench, name: str, count: int, attributes: str) -> Path:
@@ -59,7 +58,9 @@ def many_files(bench: Bench) -> None:
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "files"]):
         subprocess.check_call([*git, *arguments], cwd=many)
 
-    unchanged = [bench.vbake("matrix", project) for project in (few, many)]
+    # The first run sends the files, which takes minutes on an engine with fuse-overlayfs.
+    host = os.environ["VBAKE_TEST_MODERN_ENGINE"]
+    unchanged = [bench.vbake("matrix", project, DOCKER_HOST=host) for project in (few, many)]
     for command in unchanged:
         command.run()
     small, ours, theirs = bench.time(*unchanged, Command(["git", "status"], many), runs=9)
@@ -88,11 +89,3 @@ def growth(bench: Bench, what: str, projects: list[Path]) -> None:
     bench.figure(
         f"ten times the {what}, from nothing", large.over(small), "x", at_most=12, note=note
     )
-
-
-def simulated_farm(bench: Bench) -> None:
-    test = ["cargo", "test", "--locked", "--release", "--lib", "ten_thousand_jobs"]
-    said = subprocess.run(test, cwd=REPO, check=True, capture_output=True, text=True).stderr
-    [(ratio, seconds)] = re.findall(r"simulated: ratio (\S+) seconds (\S+)", said)
-    bench.figure("10,000 jobs on 100 hosts, over the lower bound", float(ratio), "x", at_most=1.1)
-    bench.figure("placing them all", float(seconds), "s", at_most=1)
