@@ -120,6 +120,9 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
         }
         Err(reason) => {
             step.permit(reason)?;
+            if step.run.options.skip_unchanged {
+                unchanged::unmask_edits(step).await?;
+            }
             build(step, &recipe, &builders, wants, key).await?
         }
     };

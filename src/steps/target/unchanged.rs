@@ -157,12 +157,8 @@ pub async fn check(
     if let Some(reason) = doubt(step, recipe).filter(|_| !step.node().rebuild) {
         return Ok(Err(reason));
     }
-    let (store, key) = (step.store().clone(), ingredients.key());
-    let stored =
-        blocking(move || store.result(key)).await?.found().filter(|_| !step.node().rebuild);
-    let record = stored.and_then(|stored| {
-        Some(Record { files: stored.files, ..serde_json::from_value(stored.facts).ok()? })
-    });
+    let key = ingredients.key();
+    let record = load(step, key).await?.filter(|_| !step.node().rebuild);
     let Some(mut record) = record else { return Ok(Err(step.explain(ingredients.clone()).await?)) };
     let bases = match (&record.seen, &record.publication.untraceable) {
         (Err(reason), _) => return Ok(Err(reason.clone())),
@@ -218,6 +214,25 @@ fn check_files(
         save(step, key, record)?;
     }
     Ok(None)
+}
+
+/// Before a build, finds the edits to what the last one read that the daemon would not notice.
+pub async fn unmask_edits(step: &Step) -> Result<()> {
+    let Some(last) = &step.history().ingredients else { return Ok(()) };
+    let Some(Record { seen: Ok(seen), .. }) = load(step, last.key()).await? else { return Ok(()) };
+    step.with_store(move |store| {
+        // What cannot be read is left for the build to report.
+        seen.reads.into_iter().for_each(|mut read| drop(read.change(store)));
+        Ok(())
+    })
+    .await
+}
+
+async fn load(step: &Step, key: Digest) -> Result<Option<Record>> {
+    let stored = step.with_store(move |store| store.result(key)).await?.found();
+    Ok(stored.and_then(|stored| {
+        Some(Record { files: stored.files, ..serde_json::from_value(stored.facts).ok()? })
+    }))
 }
 
 pub fn save(step: &Step, key: Digest, record: &Record) -> Result<()> {

@@ -80,10 +80,14 @@ fn an_edit_that_keeps_the_size_and_time_reaches_the_output() {
         );
         let time = project.path("file").metadata().unwrap().modified().unwrap();
         project.run("matrix").ok();
-        project.write("file", "new");
-        File::open(project.path("file")).unwrap().set_modified(time).unwrap();
-        rebuilds(&project, "", "`file` changed");
-        assert_eq!(project.read("out/file"), "new");
+        for (content, arguments, reason) in
+            [("new", "", "`file` changed"), ("two", "--set *.args.A=b", "`args.A` is new")]
+        {
+            project.write("file", content);
+            File::open(project.path("file")).unwrap().set_modified(time).unwrap();
+            rebuilds(&project, arguments, reason);
+            assert_eq!(project.read("out/file"), content);
+        }
     }
 }
 
