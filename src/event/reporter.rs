@@ -90,14 +90,25 @@ impl Reporter {
     }
 }
 
-/// The last `count` lines of a log, however large it is.
+/// The last `count` lines of a log, however large it is. If a build tool's own complaints have
+/// pushed a compiler's errors out of them, the first few of those come before.
 pub fn log_tail(path: &Path, count: usize) -> Result<Vec<String>> {
-    const WINDOW: u64 = 16 << 10;
+    const WINDOW: u64 = 256 << 10;
+    const ERRORS: usize = 3;
+    const LONGEST_LINE: usize = 2000;
     let mut file = fs_err::File::open(path)?;
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(WINDOW)))?;
     let mut bytes = Vec::new();
     file.take(WINDOW).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
     let lines: Vec<&str> = text.trim_end().lines().collect();
-    Ok(lines[lines.len().saturating_sub(count)..].iter().map(|&line| line.to_owned()).collect())
+    let (earlier, last) = lines.split_at(lines.len().saturating_sub(count));
+    let is_error = |line: &&str| line.contains(": error: ") || line.contains(": fatal error: ");
+    let mut shown = Vec::new();
+    if !last.iter().any(is_error) {
+        shown.extend(earlier.iter().copied().filter(is_error).take(ERRORS));
+        shown.extend(shown.first().map(|_| "..."));
+    }
+    shown.extend(last);
+    Ok(shown.iter().map(|line| line[..line.floor_char_boundary(LONGEST_LINE)].to_owned()).collect())
 }

@@ -96,7 +96,7 @@ impl Create {
             node.endpoint = self.remote_address(address)?.to_owned();
         } else {
             node.endpoint = self.endpoint.as_deref().unwrap_or(engine.handle()).to_owned();
-            (node.flags, node.files) = (self.daemon_flags()?, self.daemon_files(&saved)?);
+            (node.flags, node.files) = (self.daemon_flags(&node)?, self.daemon_files(&saved)?);
         }
         match builder.nodes.iter().position(|known| known.name == node.name) {
             Some(position) => builder.nodes[position] = node,
@@ -131,12 +131,15 @@ impl Create {
         })
     }
 
-    fn daemon_flags(&self) -> Result<Vec<String>, Problem> {
+    fn daemon_flags(&self, node: &SavedNode) -> Result<Vec<String>, Problem> {
         const ALLOW: &str = "--allow-insecure-entitlement";
         let flags = shlex::split(self.buildkitd_flags.as_deref().unwrap_or_default());
         let mut flags = flags.ok_or(Problem::invalid("--buildkitd-flags has an unclosed quote"))?;
-        // The host's network is only the container's here, and a build must still ask for it.
-        if !flags.iter().any(|flag| flag.starts_with(ALLOW)) {
+        // The host's network is only the container's here, or was chosen for it, and a build must
+        // still ask for it.
+        let has = |text: &str| flags.iter().any(|flag| flag.contains(text));
+        let is_on_host = node.options.get("network").is_some_and(|network| network == "host");
+        if !has(ALLOW) || is_on_host && !has("network.host") {
             flags.push(format!("{ALLOW}=network.host"));
         }
         Ok(flags)

@@ -99,7 +99,9 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
     let recipe = Arc::new(Recipe::new(step, target, &builders, is_shared).await?);
     let ingredients = unchanged::ingredients(step, &recipe, &builders, wants)?;
     let key = ingredients.key();
-    step.remember(|history| history.ingredients = Some(ingredients.clone()));
+    if step.run.options.skip_unchanged {
+        step.remember(|history| history.ingredients = Some(ingredients.clone()));
+    }
 
     let checked = match &target.call {
         Some(call) => Err(format!("it has the call `{}`", call.name)),

@@ -28,6 +28,18 @@ fn mixed() -> Project {
 }
 
 #[test]
+fn a_compilers_error_is_shown_although_a_traceback_follows_it() {
+    let project = project(
+        r#"job "a" {
+             image = IMAGE
+             inputs = []
+             run = "echo 'op.cpp:1:2: error: no such type'; seq 100; exit 1"
+           }"#,
+    );
+    project.run("matrix").exits(1).says("| op.cpp:1:2: error: no such type\n| ...\n| 81\n");
+}
+
+#[test]
 fn a_run_ends_with_the_grid_and_then_each_failure() {
     let said = mixed().run("matrix").exits(1).says("[good] sibling\n").stderr;
     let time = regex::Regex::new(r" +(TIME|\d+\.\ds|\d+m\d\ds)").unwrap();

@@ -141,6 +141,14 @@ fn a_buildkitd_behind_tls_takes_the_certificates_of_its_builder() {
 }
 
 #[test]
+fn a_builder_on_the_hosts_network_lets_builds_ask_for_it() {
+    let project = Project::new().on(&Engine::machine());
+    let flags = "--buildkitd-flags=--allow-insecure-entitlement=security.insecure";
+    project.run(&format!("builder create --name wide --driver-opt network=host {flags}")).ok();
+    project.buildx("inspect wide").says("--allow-insecure-entitlement=network.host");
+}
+
+#[test]
 fn a_builder_that_cannot_work_is_not_saved() {
     let project = Project::new().on(&Engine::machine());
     for (arguments, complaint) in [
