@@ -15,8 +15,9 @@ use crate::wheel::contents::{Entry, Source};
 const CHUNK: u64 = 1 << 20;
 const WINDOW: u64 = 32 << 10;
 
-/// How many finished chunks a worker may hold, which bounds memory.
-const BACKLOG: usize = 2;
+/// How many finished chunks the workers may hold between them. It bounds memory, and keeps them
+/// busy while the writer copies what needs no compressing.
+const BACKLOG: usize = 16;
 
 pub struct Chunk {
     /// The primer, and then the chunk's own bytes.
@@ -54,7 +55,7 @@ impl Chunks {
         threads: usize,
     ) -> Self {
         let start_worker = |worker| {
-            let (sender, receiver) = sync_channel(BACKLOG);
+            let (sender, receiver) = sync_channel(BACKLOG.div_ceil(threads));
             let all =
                 entries.iter().flat_map(|entry| (0..chunk_count(entry)).map(move |n| (entry, n)));
             let mut mine = all.skip(worker).step_by(threads);
