@@ -157,13 +157,22 @@ impl Node {
         }
     }
 
+    /// Its engine, if a session may have a connection of its own to that. Later engines have
+    /// deprecated this, and over ssh each connection is a login.
+    pub async fn engine_for_sessions(&self) -> Result<Option<&Endpoint>> {
+        match self.engine().filter(|engine| engine.is_local()) {
+            Some(engine) if engine.api_version().await? < NATIVE_GRPC => Ok(Some(engine)),
+            _ => Ok(None),
+        }
+    }
+
     /// Opens a stream that speaks BuildKit's gRPC, starting the daemon's container if need be.
     pub async fn dial(&self) -> Result<Stream> {
         Ok(match &self.route {
             Route::Engine(engine) if engine.api_version().await? >= NATIVE_GRPC => {
                 engine.dial(Protocol::Http2).await?
             }
-            Route::Engine(engine) => engine.upgrade("/grpc", "h2c").await?,
+            Route::Engine(engine) => engine.upgrade("/grpc", http::HeaderMap::new()).await?,
             Route::Container(daemon) => daemon.dial().await?,
             Route::Direct(transport) => transport.dial(Protocol::Http2).await.map_err(|cause| {
                 let problem =

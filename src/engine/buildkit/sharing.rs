@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::build::Request;
 use super::client::Client;
-use super::session::{Offer, Session};
+use super::session::{Line, Offer, Session};
 use crate::context::Folder;
 use crate::digest::Digest;
 
@@ -51,7 +51,7 @@ impl Client {
             folders.push(session);
         }
         // An older frontend knows only the build's own session, so that has the folders too.
-        let own = Session::open(self.connection().await?, &folders_key(&offer), offer);
+        let own = Session::open(self.line().await?, &folders_key(&offer), offer);
         Ok(Sessions { own: Arc::new(own), folders })
     }
 
@@ -80,6 +80,13 @@ impl Client {
         Ok(Sessions { own, folders: Vec::new() })
     }
 
+    async fn line(&self) -> Result<Line> {
+        Ok(match self.node().engine_for_sessions().await? {
+            Some(engine) => Line::Own(engine.clone()),
+            None => Line::Tunnel(self.connection().await?),
+        })
+    }
+
     async fn pooled(&self, key: Digest, offer: Offer) -> Result<Arc<Session>> {
         let mut pool = self.sessions.lock().await;
         if let Some(session) = pool.get(&key).filter(|session| !session.is_closed()) {
@@ -89,8 +96,7 @@ impl Client {
         if pool.values().filter(|session| is_idle(session)).count() >= MOST_IDLE {
             pool.retain(|_, session| !is_idle(session));
         }
-        let session =
-            Arc::new(Session::open(self.connection().await?, &folders_key(&offer), offer));
+        let session = Arc::new(Session::open(self.line().await?, &folders_key(&offer), offer));
         pool.insert(key, session.clone());
         Ok(session)
     }

@@ -10,7 +10,7 @@ use bollard::{BollardRequest, Docker};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::header::{CONNECTION, UPGRADE};
-use http::{Request, Response, StatusCode, Uri};
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -94,10 +94,12 @@ impl Endpoint {
         version.ok_or_else(|| self.out_of_reach(&io::Error::other(answer)))
     }
 
-    /// Posts to `path`, such as `/grpc`, and takes the connection over for `protocol`.
-    pub async fn upgrade(&self, path: &str, protocol: &str) -> Result<Stream, Problem> {
-        let request = Request::post(path).header(CONNECTION, "Upgrade").header(UPGRADE, protocol);
-        let request = request.body(Body::default()).map_err(|error| self.out_of_reach(&error))?;
+    /// Posts to `path`, such as `/grpc`, and takes the connection over for HTTP/2.
+    pub async fn upgrade(&self, path: &str, headers: HeaderMap) -> Result<Stream, Problem> {
+        let request = Request::post(path).header(CONNECTION, "Upgrade").header(UPGRADE, "h2c");
+        let mut request =
+            request.body(Body::default()).map_err(|error| self.out_of_reach(&error))?;
+        request.headers_mut().extend(headers);
         let response = self.send(request).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             let answer = summary(response).await;

@@ -3,13 +3,13 @@
 
 mod content;
 mod inbox;
+mod line;
 mod receive;
 mod rpc;
 mod send;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
-use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -18,24 +18,23 @@ use bollard_buildkit_proto::health::HealthCheckResponse;
 use bollard_buildkit_proto::health::health_check_response::ServingStatus;
 use bollard_buildkit_proto::moby::filesync::v1::CredentialsResponse;
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, TryStreamExt};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::AsyncWriteExt;
-use tokio_util::io::{ReaderStream, StreamReader};
+use tokio_util::io::ReaderStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
 pub use self::inbox::{Arrival, ArrivalKind, Inbox};
+pub(super) use self::line::Line;
 use self::receive::Writer;
 use self::rpc::{Answers, Call, Reply};
 use super::Layout;
-use super::connection::{CONNECTION_WINDOW, Connection, LARGEST_MESSAGE, STREAM_WINDOW};
+use super::connection::{CONNECTION_WINDOW, LARGEST_MESSAGE, STREAM_WINDOW};
 use super::wire::Data;
 use crate::context::{Filter, Folder};
 use crate::digest::Digest;
 use crate::registry::Keychain;
-
-const TUNNEL_CHUNK: usize = 256 << 10;
 
 /// The daemon calls only the methods that a session announces.
 const ANNOUNCED: [&str; 6] = [
@@ -89,10 +88,10 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 
 impl Session {
     /// The daemon keeps the folders of sessions with the same `key`, and asks only for changes.
-    pub(super) fn open(connection: Arc<Connection>, key: &Digest, offer: Offer) -> Self {
+    pub(super) fn open(line: Line, key: &Digest, offer: Offer) -> Self {
         let id = super::fresh_id();
         let state = Arc::new(Mutex::new(State { offer, ..State::default() }));
-        let serving = serve(connection, id.clone(), key.to_string(), state.clone());
+        let serving = serve(line, id.clone(), key.to_string(), state.clone());
         // When a session breaks, the builds that use it fail and say why.
         let serving = AbortOnDropHandle::new(tokio::spawn(serving.map(drop)));
         Self { id, state, turn: tokio::sync::Mutex::default(), serving }
@@ -134,26 +133,15 @@ impl Session {
     }
 }
 
-async fn serve(
-    connection: Arc<Connection>,
-    id: String,
-    key: String,
-    state: Arc<Mutex<State>>,
-) -> Result<()> {
-    let (writer, outgoing) = tokio::io::duplex(TUNNEL_CHUNK);
-    let outgoing = ReaderStream::with_capacity(outgoing, TUNNEL_CHUNK)
-        .filter_map(|data| std::future::ready(data.ok().map(|data| Data { data })));
-    let mut request = tonic::Request::new(outgoing);
-    let headers = request.metadata_mut();
+async fn serve(line: Line, id: String, key: String, state: Arc<Mutex<State>>) -> Result<()> {
+    let mut headers = http::HeaderMap::new();
     headers.insert("x-docker-expose-session-uuid", id.parse()?);
     headers.insert("x-docker-expose-session-name", "vbake".parse()?);
     headers.insert("x-docker-expose-session-sharedkey", key.parse()?);
     for method in ANNOUNCED {
         headers.append("x-docker-expose-session-grpc-method", method.parse()?);
     }
-    let incoming = connection.converse("/moby.buildkit.v1.Control/Session", request).await?;
-    let reader =
-        StreamReader::new(incoming.map_ok(|part: Data| part.data).map_err(io::Error::other));
+    let stream = line.open(headers).await?;
     let service =
         hyper::service::service_fn(move |call| route(&state, call).map(Ok::<_, Infallible>));
     hyper::server::conn::http2::Builder::new(TokioExecutor::new())
@@ -163,7 +151,7 @@ async fn serve(
         .max_pending_accept_reset_streams(usize::MAX)
         // Every line of an ignore file arrives as a header.
         .max_header_list_size(LARGEST_MESSAGE as u32)
-        .serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service)
+        .serve_connection(TokioIo::new(stream), service)
         .await?;
     Ok(())
 }
