@@ -70,7 +70,7 @@ def run(bench: Bench) -> None:
     if ROCM.exists():
         folder = bench.folder("rocm", {"docker-bake.hcl": ROCM.read_bytes()})
         ours, peer = bench.vbake("bake --print", folder), bench.buildx("bake --print", folder)
-        bench.compare("--print, the ROCm file", ours, peer, at_least=10, runs=21)
+        bench.compare("--print, the ROCm file", ours, peer, at_least=10, runs=101)
     else:
         print(f"  skipped the ROCm file: there is no {ROCM}")
 
