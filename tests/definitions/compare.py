@@ -11,7 +11,10 @@ from pathlib import Path
 from generate import Case, Generator
 from generate_compose import ComposeGenerator
 
-GENERATORS = {"hcl": Generator, "compose": ComposeGenerator}
+GENERATORS: dict[str, type[Generator | ComposeGenerator]] = {
+    "hcl": Generator,
+    "compose": ComposeGenerator,
+}
 
 
 def printed(program: str, case: Case, folder: Path) -> object:

@@ -17,7 +17,7 @@ LISTS = {
     "secrets": ["token", "key"],
     "entitlements": ["network.host"],
 }
-CHOICES = {
+CHOICES: dict[str, list[object]] = {
     "context": [".", "./app", "../x", "https://example.test/r.git#v1"],
     "dockerfile": ["Dockerfile", "sub/${A:-x}.Dockerfile"],
     "target": ["build", "${D}"],
@@ -32,7 +32,7 @@ CHOICES = {
     "ulimits": [{"nofile": {"soft": 1, "hard": 2}}, {"nofile": {"soft": 5, "hard": 5}}],
     "additional_contexts": [{"base": "./base"}, ["base=docker-image://b", "more=more"]],
 }
-EXTENSION = {
+EXTENSION: dict[str, list[object]] = {
     "tags": ["bake:1", ["bake:2", "app:1"]],
     "platforms": ["linux/386", ["linux/arm64"]],
     "cache-from": ["type=gha", ["user/app"]],
