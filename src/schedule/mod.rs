@@ -4,14 +4,15 @@
 //! soon as its dependencies have finished, and asks for a slot only if it finds work to do, so
 //! that a cached step never waits behind a running one.
 
+mod demand;
 mod drive;
 mod graph;
 mod pool;
 mod slots;
 
+pub use demand::{Demand, Resources};
 pub use drive::{OnFailure, Worker, drive};
 pub use graph::{Ending, Graph, Task};
-pub use pool::{Demand, Resources};
 pub use slots::{Grant, Slots, Ticket};
 
 #[cfg(test)]

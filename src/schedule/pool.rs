@@ -2,59 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::{Add, Bound, Sub};
+use std::ops::{Bound, Sub};
 use std::time::Duration;
+
+use super::demand::{Demand, Resources};
 
 /// How many requests may be passed over on a host in search of a smaller one that fits.
 const LOOKAHEAD: usize = 8;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Resources {
-    pub millicores: u64,
-    pub memory: u64,
-}
-
-impl Resources {
-    pub fn new(cpus: f64, memory: u64) -> Self {
-        Self { millicores: (cpus * 1000.0).round() as u64, memory }
-    }
-
-    fn covers(self, other: Self) -> bool {
-        self.millicores >= other.millicores && self.memory >= other.memory
-    }
-}
-
-impl Add for Resources {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { millicores: self.millicores + other.millicores, memory: self.memory + other.memory }
-    }
-}
-
-impl Sub for Resources {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            millicores: self.millicores.saturating_sub(other.millicores),
-            memory: self.memory.saturating_sub(other.memory),
-        }
-    }
-}
-
-/// What a step asks for.
-#[derive(Clone, Debug, Default)]
-pub struct Demand {
-    /// Where it can run. With no host, as on a remote builder, only `-j` holds it back.
-    pub hosts: Vec<usize>,
-    /// Where it would start soonest, as its image is there.
-    pub preferred: Vec<usize>,
-    /// What the user declared. Zero means undeclared.
-    pub declared: Resources,
-    /// What stands in for anything undeclared. It is cut down to what a host has.
-    pub assumed: Resources,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
@@ -78,9 +32,16 @@ pub(super) struct NeverFits;
 #[derive(Default)]
 struct Machine {
     total: Resources,
-    free: Resources,
+    /// Its cores can exceed the total in a last turn. See [`Pool::join_last_turn`].
+    used: Resources,
     lost: bool,
-    held: BTreeMap<RequestId, Resources>,
+    held: BTreeMap<RequestId, Holding>,
+}
+
+#[derive(Default)]
+struct Holding {
+    resources: Resources,
+    bears_a_crowd: bool,
 }
 
 /// A host's part in one round of placing.
@@ -109,7 +70,7 @@ impl Pool {
 
     pub(super) fn set_hosts(&mut self, hosts: impl IntoIterator<Item = Option<Resources>>) {
         let machine = |total: Option<Resources>| match total {
-            Some(total) => Machine { total, free: total, ..Machine::default() },
+            Some(total) => Machine { total, ..Machine::default() },
             None => Machine { lost: true, ..Machine::default() },
         };
         self.machines = hosts.into_iter().map(machine).collect();
@@ -129,7 +90,7 @@ impl Pool {
         if self.step_limit.is_some() || demand.hosts.is_empty() {
             demand.assumed.millicores = 0;
         }
-        self.waiting_for_no_cores += usize::from(needs_no_cores(&demand));
+        self.waiting_for_no_cores += usize::from(demand.needs_no_cores());
         self.asked += 1;
         let id = RequestId { urgency: Reverse(urgency), step, serial: self.asked };
         self.waiting.insert(id, demand);
@@ -141,7 +102,7 @@ impl Pool {
         self.withdraw(id);
         if let Some(Some(host)) = self.placed.remove(&id) {
             let machine = &mut self.machines[host];
-            machine.free = machine.free + machine.held.remove(&id).unwrap_or_default();
+            machine.used = machine.used - machine.held.remove(&id).unwrap_or_default().resources;
         }
     }
 
@@ -169,7 +130,7 @@ impl Pool {
         while self.step_limit.is_none_or(|limit| self.placed.len() < limit) {
             open.retain(|&host| {
                 let machine = &self.machines[host];
-                let has_room = machine.free.millicores > 0 || self.waiting_for_no_cores > 0;
+                let has_room = machine.free().millicores > 0 || self.waiting_for_no_cores > 0;
                 has_room && !machine.lost && rounds[host].passed_over < LOOKAHEAD
             });
             if open.is_empty() && self.waiting_for_no_cores == 0 {
@@ -192,7 +153,30 @@ impl Pool {
             let rivals = rivals(id.step);
             placements.push((id, self.occupy(id, host, rivals, &mut rounds)));
         }
+        while let Some((id, host)) = self.join_last_turn(&rivals) {
+            placements.push((id, self.occupy(id, Some(host), rivals(id.step), &mut rounds)));
+        }
         placements
+    }
+
+    /// The most urgent request and a full host for it, once less than two turns of elastic steps
+    /// remain. Three steps on two cores then take a turn and a half, and no core idles.
+    fn join_last_turn(
+        &self,
+        rivals: impl Fn(usize) -> Option<usize>,
+    ) -> Option<(RequestId, usize)> {
+        let (&id, demand) = self.waiting.first_key_value()?;
+        let rivals = rivals(id.step)?;
+        let is_last_turn = rivals as u64 * 1000 < 2 * self.live_millicores();
+        if !is_last_turn || self.step_limit.is_some() || !demand.bears_a_crowd() {
+            return None;
+        }
+        let is_open = |&host: &usize| {
+            let machine = &self.machines[host];
+            (machine.held.len() as u64) < self.rivals_on(host, rivals)
+                && machine.has_standing_room(id, demand.on(machine.total))
+        };
+        Some((id, demand.crowdable.iter().copied().find(is_open)?))
     }
 
     fn could_fit(&self, demand: &Demand) -> bool {
@@ -204,13 +188,13 @@ impl Pool {
     /// The host with room that has the image, or else the one with the most room.
     fn choose(&self, demand: &Demand, usable: &[usize], rounds: &[Round]) -> Option<usize> {
         let has_room = |&host: &usize| {
-            let need = self.machines[host].need(demand);
-            self.machines[host].free.covers(need)
+            let need = demand.on(self.machines[host].total);
+            self.machines[host].free().covers(need)
                 && rounds[host].spare.is_none_or(|spare| spare.covers(need))
         };
         usable.iter().copied().filter(has_room).max_by_key(|&host| {
             let machine = &self.machines[host];
-            let room = (machine.free.millicores, Reverse(machine.held.len()));
+            let room = (machine.free().millicores, Reverse(machine.held.len()));
             (demand.preferred.contains(&host), room, Reverse(host))
         })
     }
@@ -219,11 +203,11 @@ impl Pool {
     /// one once the more urgent have finished.
     fn pass_over(&self, id: RequestId, demand: &Demand, usable: &[usize], rounds: &mut [Round]) {
         let unclaimed = usable.iter().filter(|&&host| rounds[host].spare.is_none());
-        if let Some(&host) = unclaimed.max_by_key(|&&host| self.machines[host].free.millicores) {
+        if let Some(&host) = unclaimed.max_by_key(|&&host| self.machines[host].free().millicores) {
             let machine = &self.machines[host];
-            let less_urgent = machine.held.range(id..).map(|(_, &held)| held);
+            let less_urgent = machine.held.range(id..).map(|(_, held)| held.resources);
             rounds[host].spare =
-                Some(less_urgent.fold(machine.total - machine.need(demand), Sub::sub));
+                Some(less_urgent.fold(machine.total - demand.on(machine.total), Sub::sub));
         }
         for &host in usable {
             rounds[host].passed_over += 1;
@@ -241,50 +225,56 @@ impl Pool {
         self.placed.insert(id, host);
         let Some(index) = host else { return Placement { host, cores: 1 } };
 
-        let mut need = self.machines[index].need(&demand);
+        let mut need = demand.on(self.machines[index].total);
         let mut millicores = need.millicores;
         if let (0, Some(rivals)) = (demand.declared.millicores, rivals) {
-            millicores = self.fair_share(index, rivals);
+            millicores = self.machines[index].total.millicores / self.rivals_on(index, rivals);
             if self.step_limit.is_none() {
-                let free = self.machines[index].free.millicores;
+                let free = self.machines[index].free().millicores;
                 let room = rounds[index].spare.map_or(free, |spare| spare.millicores.min(free));
                 millicores = (millicores.min(room) / 1000 * 1000).max(need.millicores);
                 need.millicores = millicores;
             }
         }
+        let bears_a_crowd = rivals.is_some() && demand.bears_a_crowd();
         let machine = &mut self.machines[index];
-        machine.free = machine.free - need;
-        machine.held.insert(id, need);
+        machine.used = machine.used + need;
+        machine.held.insert(id, Holding { resources: need, bears_a_crowd });
         rounds[index].spare = rounds[index].spare.map(|spare| spare - need);
         Placement { host, cores: (millicores as usize / 1000).max(1) }
     }
 
-    /// The millicores of one step on `host`, when `rivals` are spread over the hosts by their size.
-    fn fair_share(&self, host: usize, rivals: usize) -> u64 {
+    /// How many of `rivals` fall to `host`, when they are spread over the hosts by their size.
+    fn rivals_on(&self, host: usize, rivals: usize) -> u64 {
         let rivals = self.step_limit.map_or(rivals, |limit| rivals.min(limit)) as u64;
-        let live = self.machines.iter().filter(|machine| !machine.lost);
-        let everywhere: u64 = live.map(|machine| machine.total.millicores).sum();
         let here = self.machines[host].total.millicores;
-        here / (rivals * here).div_ceil(everywhere.max(1)).max(1)
+        (rivals * here).div_ceil(self.live_millicores().max(1)).max(1)
+    }
+
+    fn live_millicores(&self) -> u64 {
+        let live = self.machines.iter().filter(|machine| !machine.lost);
+        live.map(|machine| machine.total.millicores).sum()
     }
 
     fn withdraw(&mut self, id: RequestId) -> Option<Demand> {
         let demand = self.waiting.remove(&id)?;
-        self.waiting_for_no_cores -= usize::from(needs_no_cores(&demand));
+        self.waiting_for_no_cores -= usize::from(demand.needs_no_cores());
         Some(demand)
     }
 }
 
 impl Machine {
-    fn need(&self, demand: &Demand) -> Resources {
-        let pick = |field: fn(&Resources) -> u64| match field(&demand.declared) {
-            0 => field(&demand.assumed).min(field(&self.total)),
-            declared => declared,
-        };
-        Resources { millicores: pick(|it| it.millicores), memory: pick(|it| it.memory) }
+    fn free(&self) -> Resources {
+        self.total - self.used
     }
-}
 
-fn needs_no_cores(demand: &Demand) -> bool {
-    demand.hosts.is_empty() || demand.declared.millicores + demand.assumed.millicores == 0
+    /// Whether a request may run beside all that is here, with fewer cores than there are steps.
+    /// Beside a step over twice as long, it would only delay the end.
+    fn has_standing_room(&self, id: RequestId, need: Resources) -> bool {
+        let minds = |(other, held): (&RequestId, &Holding)| {
+            !held.bears_a_crowd || other.urgency.0 / 2 > id.urgency.0
+        };
+        let twice_the_cores = Resources { millicores: 2 * self.total.millicores, ..self.total };
+        !self.lost && twice_the_cores.covers(self.used + need) && !self.held.iter().any(minds)
+    }
 }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::demand::{Demand, Resources};
 use super::graph::Graph;
-use super::pool::{Demand, Placement, Pool, RequestId, Resources};
+use super::pool::{Placement, Pool, RequestId};
 
 /// How long placing waits for steps that are still finding out whether they have work. Without
 /// the wait, the quickest to ask would go before the most urgent, and take too small a share.

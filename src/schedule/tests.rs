@@ -37,7 +37,7 @@ impl Workload {
         let expected = Duration::from_secs(seconds);
         self.tasks.push(Task { dependencies, expected, contends: true, elastic: false });
         let (hosts, assumed) = ((0..self.hosts.len()).collect(), Resources::new(1.0, 0));
-        self.demands.push(Demand { hosts, preferred: Vec::new(), declared, assumed });
+        self.demands.push(Demand { hosts, declared, assumed, ..Demand::default() });
         self
     }
 
@@ -49,11 +49,12 @@ impl Workload {
         let (mut asked, mut running) = (HashMap::new(), BinaryHeap::new());
         let mut stays = vec![None; self.tasks.len()];
         let (mut now, mut ready) = (Duration::ZERO, graph.start());
+        let mut rivals = self.tasks.iter().filter(|task| task.elastic).count();
         loop {
             for id in ready {
                 asked.insert(pool.ask(id, urgencies[id], self.demands[id].clone()).unwrap(), id);
             }
-            for (request, placement) in pool.place(|_| None) {
+            for (request, placement) in pool.place(|id| self.tasks[id].elastic.then_some(rivals)) {
                 let id = asked[&request];
                 let ended = now + self.tasks[id].expected;
                 assert!(stays[id].replace(Stay { placement, began: now, ended }).is_none());
@@ -61,6 +62,7 @@ impl Workload {
             }
             let Some(Reverse((ended, request))) = running.pop() else { break };
             pool.release(request);
+            rivals -= usize::from(self.tasks[asked[&request]].elastic);
             (now, ready) = (ended, graph.succeed(asked[&request]));
         }
         stays.into_iter().map(|stay| stay.expect("every step runs")).collect()
@@ -97,6 +99,8 @@ fn random_workload(seed: u64) -> Workload {
         workload.add(dependencies, random.u64(1..100), declared);
         workload.demands[id].hosts.retain(|&other| other == host || random.bool());
         workload.demands[id].assumed.memory = random.u64(..32) * GIB * random.u64(0..=1);
+        workload.demands[id].crowdable = workload.demands[id].hosts.clone();
+        workload.tasks[id].elastic = seed % 2 == 0;
     }
     workload
 }
@@ -118,6 +122,11 @@ fn every_step_runs_once_after_its_dependencies_and_within_every_limit() {
             let beside: Vec<usize> = (0..stays.len()).filter(is_beside).collect();
             assert!(workload.step_limit.is_none_or(|limit| beside.len() <= limit), "seed {seed}");
             let here = beside.iter().filter(|&&other| stays[other].placement.host == Some(host));
+            let cores = workload.hosts[host].millicores / 1000;
+            let reserves = |&other: &usize| workload.demands[other].declared.millicores > 0;
+            if workload.step_limit.is_none() && !here.clone().any(reserves) {
+                assert!(here.clone().count() as u64 <= 2 * cores, "seed {seed}");
+            }
             let used = here
                 .fold(Resources::default(), |sum, &other| sum + workload.demands[other].declared);
             assert_eq!(used - workload.hosts[host], Resources::default(), "seed {seed}");
@@ -174,6 +183,34 @@ fn elastic_steps_share_the_cores() {
     assert_eq!(shares(64.0, Some(2), 5), [32; 2]);
     assert_eq!(shares(2.0, None, 5), [1; 2]);
     assert_eq!(shares(2.0, Some(5), 5), [1; 5]);
+}
+
+#[test]
+fn the_last_turn_shares_the_cores_if_that_is_safe_and_gains() {
+    let starts = |change: fn(&mut Workload)| {
+        let mut workload = Workload::new(vec![Resources::new(2.0, 8 * GIB)], None);
+        for id in 0..5 {
+            workload.add(vec![], 10, Resources::new(0.0, GIB));
+            workload.tasks[id].elastic = true;
+            workload.demands[id].crowdable = vec![0];
+        }
+        change(&mut workload);
+        workload.simulate().iter().map(|stay| stay.began.as_secs()).collect::<Vec<_>>()
+    };
+    assert_eq!(starts(|_| ()), [0, 0, 10, 10, 10]);
+    let reasons_to_wait: [fn(&mut Workload); 8] = [
+        |it| it.demands[4].declared.memory = 0,
+        |it| it.demands[3].declared.memory = 0,
+        |it| it.demands[4].declared.memory = 7 * GIB,
+        |it| it.demands[4].declared.millicores = 1000,
+        |it| it.demands[3].declared.millicores = 1000,
+        |it| it.demands[4].crowdable.clear(),
+        |it| it.tasks[4].expected = Duration::from_secs(4),
+        |it| it.step_limit = Some(2),
+    ];
+    for (number, reason) in reasons_to_wait.into_iter().enumerate() {
+        assert_eq!(starts(reason), [0, 0, 10, 10, 20], "reason {number}");
+    }
 }
 
 #[test]

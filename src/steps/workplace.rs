@@ -109,8 +109,11 @@ impl Workplace {
                 (hosts, preferred)
             }
         };
+        // A cluster's cores are a limit that the user has set.
+        let crowdable = preferred.iter().chain(&hosts).copied();
+        let crowdable = crowdable.filter(|&host| fleet.hosts()[host].docker().is_some()).collect();
         let assumed = Resources::new(1.0, self.expected_memory);
-        Ok(Demand { hosts, preferred, declared: self.declared, assumed })
+        Ok(Demand { hosts, preferred, crowdable, declared: self.declared, assumed })
     }
 
     async fn visit(&self, step: &Step, host: usize, share: usize) -> Result<Visit> {

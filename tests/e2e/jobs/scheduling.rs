@@ -50,6 +50,17 @@ fn the_step_limit_holds() {
 }
 
 #[test]
+fn one_job_more_than_there_are_cores_shares_them_if_its_memory_is_known() {
+    let cores = Engine::modern().docker("info --format {{.NCPU}}").ok().stdout;
+    let cores: usize = cores.trim().parse().unwrap();
+    for (attributes, most) in [("", cores), (r#"memory = "64m""#, cores + 1)] {
+        let project = crowd(cores + 1, most, attributes);
+        project.run("matrix").ok();
+        assert_eq!(largest_crowd(&project, cores + 1), most);
+    }
+}
+
+#[test]
 fn declared_cores_hold_whatever_the_step_limit() {
     let cores = Engine::modern().docker("info --format {{.NCPU}}").ok().stdout;
     let project = crowd(3, 1, &format!("cpus = {cores}"));
