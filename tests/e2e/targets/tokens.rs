@@ -112,3 +112,29 @@ fn a_helpers_login_buys_the_tokens_to_push_and_to_pull() {
         }
     }
 }
+
+#[test]
+fn a_ready_made_token_pushes_and_pulls_and_serves_nobody_else() {
+    let registry = TokenRegistry::start();
+    for engine in both_engines() {
+        let (address, repository) = (&registry.window.address, unique("token"));
+        let tag = Tag::named(&engine, format!("{address}/{repository}:1"));
+        let project = pushing(&tag, "FROM scratch\nCOPY Dockerfile /SALT");
+        let log_in_to = |repository: &str| {
+            let granted = grant(&format!("scope=repository:{repository}:pull,push"));
+            let token = &serde_json::from_slice::<serde_json::Value>(&granted).unwrap()["token"];
+            let config = json!({"auths": {address: {"registrytoken": token}}});
+            fs::write(project.outside("docker/config.json"), config.to_string()).unwrap();
+            token.as_str().unwrap().to_owned()
+        };
+        let token = log_in_to(&repository);
+        project.run("bake --push").ok().never_says(&token);
+        tag.remove();
+
+        project.write("Dockerfile", format!("FROM {}", tag.name));
+        project.run("bake --pull --set *.output=out").ok().never_says(&token);
+        assert!(names(&project.path("out")).contains("salt"));
+        log_in_to("another");
+        project.run("bake --pull --set *.output=out").exits(1);
+    }
+}

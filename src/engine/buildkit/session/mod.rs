@@ -1,6 +1,7 @@
 //! What a daemon may ask of this machine during a build: folders, secrets, credentials, agents,
 //! and places to put exports. In a session the roles are reversed, and we are the gRPC server.
 
+mod auth;
 mod content;
 mod inbox;
 mod line;
@@ -16,7 +17,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use bollard_buildkit_proto::health::HealthCheckResponse;
 use bollard_buildkit_proto::health::health_check_response::ServingStatus;
-use bollard_buildkit_proto::moby::filesync::v1::CredentialsResponse;
 use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -37,10 +37,13 @@ use crate::digest::Digest;
 use crate::registry::Keychain;
 
 /// The daemon calls only the methods that a session announces.
-const ANNOUNCED: [&str; 6] = [
+const ANNOUNCED: [&str; 9] = [
     "/moby.filesync.v1.FileSync/DiffCopy",
     "/moby.filesync.v1.FileSend/DiffCopy",
     "/moby.filesync.v1.Auth/Credentials",
+    "/moby.filesync.v1.Auth/GetTokenAuthority",
+    "/moby.filesync.v1.Auth/VerifyTokenAuthority",
+    "/moby.filesync.v1.Auth/FetchToken",
     "/moby.buildkit.secrets.v1.Secrets/GetSecret",
     "/moby.sshforward.v1.SSH/CheckAgent",
     "/moby.sshforward.v1.SSH/ForwardAgent",
@@ -166,9 +169,7 @@ fn route(shared: &Arc<Mutex<State>>, call: Call) -> Reply {
         }),
         ("FileSync", "DiffCopy") => send_folder(state, call),
         ("FileSend", "DiffCopy") => receive_export(&state, call),
-        ("Auth", "Credentials") => rpc::unary(call, move |host: Data| {
-            log_in(lock(&state).offer.keychain.clone(), host.text())
-        }),
+        ("Auth", method) => auth::route(lock(shared).offer.keychain.clone(), method, call),
         ("Secrets", "GetSecret") => rpc::unary(call, |id: Data| async move {
             let data = lock(&state).offer.secrets.get(&id.text()).cloned();
             Ok(Data { data: data.ok_or_else(|| missing("secret", &id.text()))? })
@@ -232,15 +233,6 @@ fn receive_export(state: &Mutex<State>, call: Call) -> Reply {
         }
         None => rpc::refuse(missing("output", &position.to_string())),
     }
-}
-
-async fn log_in(keychain: Option<Keychain>, host: String) -> Result<CredentialsResponse> {
-    let Some(keychain) = keychain else { return Ok(CredentialsResponse::default()) };
-    let login = keychain.get(&host).await?.unwrap_or_default();
-    Ok(match login.identity_token.as_str() {
-        "" => CredentialsResponse { username: login.username, secret: login.password },
-        _ => CredentialsResponse { username: String::new(), secret: login.identity_token },
-    })
 }
 
 fn agent(state: &Mutex<State>, id: &str) -> Result<PathBuf> {
