@@ -17,3 +17,13 @@ pub fn clean_path(path: &str) -> String {
         (false, joined) => joined,
     }
 }
+
+/// All before the last slash, which is empty at the top.
+pub fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+/// All after the last slash.
+pub fn name_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::context::{FileNode, Node, Tree};
+use crate::context::{FileNode, Node, Stamp, Tree};
 use crate::digest::Digest;
 use crate::elf::{Binary, HostCode};
 use crate::error::Problem;
+use crate::paths::name_of;
 
 /// The longest name that Linux gives a file. The zip format allows more.
 const LONGEST_PATH: usize = 4096;
@@ -19,6 +20,8 @@ const LONGEST_PATH: usize = 4096;
 pub struct Entry {
     pub file: FileNode,
     pub source: Source,
+    /// How the source looked before it was hashed, if any edit since would show in that.
+    pub stamp: Option<Stamp>,
     /// Where it came from, to follow "from" in a message.
     pub origin: Arc<str>,
 }
@@ -31,14 +34,20 @@ pub enum Source {
 
 impl Entry {
     pub fn on_disk(path: PathBuf, file: FileNode, origin: &Arc<str>) -> Self {
-        Self { file, source: Source::File(path), origin: origin.clone() }
+        Self { file, source: Source::File(path), stamp: None, origin: origin.clone() }
     }
 
     pub fn generated(bytes: impl Into<Vec<u8>>, origin: &str) -> Self {
         let bytes: Vec<u8> = bytes.into();
         let file =
             FileNode { sha256: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
-        Self { file, source: Source::Bytes(bytes.into()), origin: origin.into() }
+        Self { file, source: Source::Bytes(bytes.into()), stamp: None, origin: origin.into() }
+    }
+
+    /// Whether the source is sure to hold what was hashed, without reading it.
+    pub fn is_untouched(&self) -> bool {
+        let (Source::File(path), Some(stamp)) = (&self.source, self.stamp) else { return false };
+        path.metadata().is_ok_and(|now| Stamp::of(&now) == stamp)
     }
 
     /// The host code that it holds, if any. With `is_built`, its `name` must not promise in vain.
@@ -126,14 +135,9 @@ pub fn join(folder: &str, path: &str) -> String {
     if matches!(folder, "" | ".") { path.to_owned() } else { format!("{folder}/{path}") }
 }
 
-/// The folder, which is empty at the top, and the name.
-pub fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or(("", path))
-}
-
 /// The path before the first dot of its name, and the rest.
 pub fn split_extensions(path: &str) -> (&str, &str) {
-    let name = split(path).1;
+    let name = name_of(path);
     let dot = name.find('.').filter(|&dot| dot > 0).unwrap_or(name.len());
     path.split_at(path.len() - name.len() + dot)
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::contents::{Contents, Entry, join, split, split_extensions};
+use super::contents::{Contents, Entry, join, split_extensions};
 use super::manifest::{File, Kind, Variant};
 use super::tag::abi_in_name;
 use crate::elf::HostCode;
 use crate::error::Problem;
+use crate::paths::name_of;
 
 /// The result of one job that a wheel's `plugins` names.
 pub struct Plugin {
@@ -60,7 +61,7 @@ fn describe(plugin: &Plugin) -> Result<Vec<File>> {
     let files = plugin.files.iter().zip(&hosts).map(|((name, entry), host)| {
         let library = host.as_ref().filter(|host| host.is_library);
         let kind = match library {
-            Some(_) if needed.contains(split(name).1) => Kind::Dependency,
+            Some(_) if needed.contains(name_of(name)) => Kind::Dependency,
             Some(_) => Kind::Library,
             None => Kind::Other,
         };

@@ -3,9 +3,10 @@
 use anyhow::{Result, bail};
 use regex::Regex;
 
-use super::sources::{Sources, last_name};
+use super::sources::Sources;
 use super::{DEFINITION, DOCKERFILE, Draft, fill, package_name, project_name, requirements};
 use crate::error::Problem;
+use crate::paths::name_of;
 
 const HELPER: &str = "vbake_setup.py";
 const BUILD_SETTINGS: [&str; 3] = ["setup.py", "setup.cfg", "pyproject.toml"];
@@ -22,7 +23,7 @@ pub fn draft(sources: &Sources, given: Option<String>) -> Result<Draft> {
         Some(folder) => {
             let is_taken =
                 ["plugin", "plugin.py"].iter().any(|it| sources.has(&format!("{folder}/{it}")));
-            format!("{}/{}", last_name(folder), if is_taken { "_plugin" } else { "plugin" })
+            format!("{}/{}", name_of(folder), if is_taken { "_plugin" } else { "plugin" })
         }
         // The project's own name is likely to be that of its extension.
         None => format!("{}_plugin", package_name(&project_name(sources, declared.or(given))?)),
@@ -67,20 +68,20 @@ fn main_package<'a>(
     settings: &str,
 ) -> Result<Option<&'a String>> {
     let named = |name: &str| {
-        packages.iter().find(|folder| package_name(last_name(folder)) == package_name(name))
+        packages.iter().find(|folder| package_name(name_of(folder)) == package_name(name))
     };
     if let Some(found) = given.and_then(named).or(declared.and_then(named)) {
         return Ok(Some(found));
     }
     let is_quoted =
-        |folder: &&String| matches(&format!(r#"["']{}["'.]"#, last_name(folder)), settings);
+        |folder: &&String| matches(&format!(r#"["']{}["'.]"#, name_of(folder)), settings);
     let quoted: Vec<_> = packages.iter().filter(is_quoted).collect();
     match (packages, &quoted[..], named(&super::folder_name(sources))) {
         ([], ..) => Ok(None),
         ([only], ..) | (_, &[only], _) | (_, _, Some(only)) => Ok(Some(only)),
         ([first, ..], ..) => {
             let message = format!("cannot tell the main package among `{}`", packages.join("`, `"));
-            let hint = format!("name it, as in `vbake init {}`", last_name(first));
+            let hint = format!("name it, as in `vbake init {}`", name_of(first));
             bail!(Problem::invalid(message).hint(hint))
         }
     }
@@ -96,7 +97,7 @@ fn uncompiled(
     let mut patterns = vec![format!("!{HELPER}")];
     patterns.extend(tests.map(|folder| format!("!{folder}/**/*.py")));
     for folder in packages {
-        let imports = format!(r#"\b(import|from|attr *[:=])[ "']*{}\b"#, last_name(folder));
+        let imports = format!(r#"\b(import|from|attr *[:=])[ "']*{}\b"#, name_of(folder));
         if !matches(&imports, settings) {
             patterns.push(format!("!{folder}/**/*.py"));
             let files = sources.python_files(folder).into_iter();
@@ -104,7 +105,7 @@ fn uncompiled(
                 // Every subpackage has an `__init__.py`, but the version is in the top one.
                 let is_inner =
                     file.ends_with("/__init__.py") && *file != format!("{folder}/__init__.py");
-                !is_inner && matches(&format!(r"\b{}", regex::escape(last_name(file))), settings)
+                !is_inner && matches(&format!(r"\b{}", regex::escape(name_of(file))), settings)
             }));
         }
     }

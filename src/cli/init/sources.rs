@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::paths::name_of;
+
 /// Folders that may have an `__init__.py`, and are still not what a project installs.
 const NOT_PACKAGES: [&str; 10] = [
     "benchmark",
@@ -34,7 +36,7 @@ impl Sources<'_> {
         let is_root = |folder: &&str| !self.has(&format!("{folder}__init__.py"));
         let roots = ["src/", "python/"].into_iter().filter(is_root).chain([""]);
         let is_package = |folder: &String| {
-            let name = last_name(folder);
+            let name = name_of(folder);
             name.chars().all(|each| each.is_ascii_alphanumeric() || each == '_')
                 && !NOT_PACKAGES.contains(&name)
                 && self.has(&format!("{folder}/__init__.py"))
@@ -59,8 +61,4 @@ impl Sources<'_> {
         paths.sort();
         paths
     }
-}
-
-pub fn last_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

@@ -6,9 +6,10 @@ use anyhow::{Result, bail, ensure};
 use globset::GlobSet;
 
 use super::image::{Library, Search};
-use super::{Checks, Copied, Native, Natives, folder_of, name_of};
+use super::{Checks, Copied, Native, Natives};
 use crate::elf::{Edits, HostCode, Links};
 use crate::error::Problem;
+use crate::paths::{folder_of, name_of};
 
 /// How the names of the C and C++ runtimes', Python's and torch's libraries begin. A process must
 /// have only one of each.

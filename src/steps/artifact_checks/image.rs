@@ -10,12 +10,13 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Checks, folder_of};
+use super::Checks;
 use crate::context::FileNode;
 use crate::digest::Digest;
 use crate::elf::{Binary, Links, Symbols};
 use crate::engine::capture::capture;
 use crate::engine::host::Command;
+use crate::paths::folder_of;
 use crate::steps::transfer::{Wanted, download};
 
 const TOPIC: &str = "libraries-1";

@@ -226,12 +226,3 @@ fn inspect(store: &Store, path: &str, file: &FileNode, is_strict: bool) -> Resul
             .into()
     })
 }
-
-/// The folder of a path in the result, which is empty at the top.
-fn folder_of(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(folder, _)| folder)
-}
-
-fn name_of(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}

@@ -9,8 +9,9 @@ use super::bundle::origin_relative;
 use super::image::{Library, Search};
 use super::probe::Torch;
 use super::unresolved::{self, Missing};
-use super::{Checks, Native, Natives, folder_of, name_of};
+use super::{Checks, Native, Natives};
 use crate::elf::{HostCode, Symbols, demangle, is_python_symbol};
+use crate::paths::{folder_of, name_of};
 use crate::steps::blocking;
 
 /// A library that takes more than this from the global scope has simply not been linked.

@@ -9,6 +9,7 @@ use crate::bakefile::Artifact;
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container};
 use crate::error::Problem;
+use crate::paths::name_of;
 use crate::steps::artifact_checks::Copied;
 use crate::steps::step::Step;
 use crate::steps::transfer::{Wanted, download};
@@ -96,7 +97,7 @@ fn absolute(container: &dyn Container, found: &str) -> String {
 
 /// Where one of an entry's `count` matches goes. A folder's `found` ends in `/`.
 fn place(entry: &Artifact, found: &str, count: usize) -> String {
-    let name = found.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    let name = name_of(found.trim_end_matches('/'));
     let name = if matches!(name, "." | "..") { "" } else { name };
     let Some(to) = entry.to.as_deref() else { return name.to_owned() };
     let is_rename = match (entry.from.contains(WILDCARDS), to) {

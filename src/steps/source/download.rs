@@ -16,6 +16,7 @@ use super::wrong_digest;
 use crate::context::{FileNode, Node};
 use crate::digest::{Digest, Hashing};
 use crate::error::{Fault, Problem};
+use crate::paths::name_of;
 use crate::registry::{Backoff, http_client, is_passing};
 use crate::steps::blocking;
 use crate::steps::step::Step;
@@ -64,7 +65,7 @@ impl Download {
     pub fn file_name(&self) -> String {
         let path =
             percent_decode_str(self.mirrors.first().map_or("", Url::path)).decode_utf8_lossy();
-        path.rsplit('/').next().unwrap_or_default().to_owned()
+        name_of(&path).to_owned()
     }
 
     /// Asks no server if the store has the file, as after a change to a patch.

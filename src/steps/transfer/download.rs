@@ -16,6 +16,7 @@ use crate::context::{Node, Tree};
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container};
 use crate::error::Problem;
+use crate::paths::folder_of;
 use crate::steps::blocking;
 use crate::store::Store;
 
@@ -119,8 +120,7 @@ impl Request {
 fn group(wanted: Vec<Wanted>) -> Vec<Request> {
     let mut by_folder: BTreeMap<String, Vec<Wanted>> = BTreeMap::new();
     for one in wanted {
-        let (folder, _) = one.from.rsplit_once('/').unwrap_or_default();
-        by_folder.entry(folder.to_owned()).or_default().push(one);
+        by_folder.entry(folder_of(&one.from).to_owned()).or_default().push(one);
     }
     let mut requests = Vec::new();
     for (path, siblings) in by_folder {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Evidence, Native, Verdict, manylinux};
 use crate::error::Problem;
-use crate::wheel::contents::{join, split};
+use crate::paths::{folder_of, name_of};
+use crate::wheel::contents::join;
 
 /// How the names of libraries begin that come with torch, Python, or a GPU's driver and runtime.
 /// Wheels on the index leave these out by convention.
@@ -57,7 +58,7 @@ impl<'a> Platform<'a> {
             natives: evidence.natives,
             external: evidence.external,
             paths: paths().collect(),
-            names: paths().map(|path| split(path).1).chain(sonames).collect(),
+            names: paths().map(name_of).chain(sonames).collect(),
             top_folders: paths().map(top_folder).collect(),
         }
     }
@@ -204,7 +205,7 @@ impl<'a> Platform<'a> {
     }
 
     fn provider(&self, native: &Native, library: &str) -> Provider {
-        let folders = native.host.links.origin_folders(split(&native.path).0);
+        let folders = native.host.links.origin_folders(folder_of(&native.path));
         if folders.iter().any(|folder| self.paths.contains(join(folder, library).as_str())) {
             return Provider::Wheel;
         }
