@@ -4,6 +4,7 @@ use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -61,7 +62,9 @@ impl Store {
     pub fn adopt_hashed(&self, draft: NamedTempFile, file: &FileNode) -> Result<()> {
         draft.as_file().set_modified(seal())?;
         let _held = self.hold_off_pruning()?;
-        install(draft, &self.blob_path(file.sha256))
+        install(draft, &self.blob_path(file.sha256))?;
+        self.fresh.lock().unwrap_or_else(PoisonError::into_inner).insert(file.sha256);
+        Ok(())
     }
 
     /// Reads a blob. The read that reaches its end fails if the bytes were not the right ones.
@@ -72,9 +75,14 @@ impl Store {
     }
 
     /// Copies a blob into `copy`, which must not be used if this fails. The kernel does the
-    /// copying, or shares the blocks, while another core checks the bytes.
+    /// copying, or shares the blocks, while another core checks any but fresh bytes.
     pub fn copy(&self, file: &FileNode, mut copy: &File) -> Result<()> {
         let mut blob = fs_err::File::open(self.blob_path(file.sha256))?.into_file();
+        let is_fresh =
+            self.fresh.lock().unwrap_or_else(PoisonError::into_inner).contains(&file.sha256);
+        if is_fresh && self.has(file)? {
+            return Ok(io::copy(&mut blob, &mut copy).map(drop)?);
+        }
         let mut checking = io::BufReader::with_capacity(1 << 16, self.read(file)?);
         let (copied, checked) = rayon::join(
             || io::copy(&mut blob, &mut copy),

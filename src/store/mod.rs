@@ -13,8 +13,10 @@ mod prune;
 mod records;
 mod shared;
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 
@@ -26,6 +28,7 @@ pub use self::prune::Retention;
 pub use self::records::{Lookup, Stored};
 pub use self::shared::{CacheSpec, Existing, SharedCaches};
 use crate::atomic;
+use crate::digest::Digest;
 use crate::environment::Environment;
 use crate::error::Problem;
 
@@ -35,6 +38,8 @@ pub const FORMAT: u32 = 1;
 pub struct Store {
     root: PathBuf,
     lease: Lease,
+    /// The blobs that this process has itself hashed and written.
+    fresh: Mutex<HashSet<Digest>>,
 }
 
 impl Store {
@@ -56,7 +61,7 @@ impl Store {
             fs_err::create_dir_all(root)?;
             check_format(root)?;
             let root = fs_err::canonicalize(root)?;
-            anyhow::Ok(Self { lease: Lease::take(&root)?, root })
+            anyhow::Ok(Self { lease: Lease::take(&root)?, root, fresh: Mutex::default() })
         };
         open().with_context(|| format!("cannot open the store in `{}`", root.display()))
     }

@@ -60,6 +60,22 @@ fn damage_that_keeps_size_and_time_fails_the_read() {
 }
 
 #[test]
+fn a_copy_of_a_damaged_blob_fails_in_the_process_that_wrote_it_and_in_any_other() {
+    let folder = TempDir::new().unwrap();
+    let [writer, other] = [(); 2].map(|()| Store::open(folder.path()).unwrap());
+    for (store, keeps_time) in [(&writer, false), (&other, true)] {
+        let file = writer.put(&b"right"[..], false).unwrap();
+        let path = store.blob_path(file.sha256);
+        let sealed = path.metadata().unwrap().modified().unwrap();
+        std::fs::write(&path, "wrong").unwrap();
+        if keeps_time {
+            std::fs::File::open(&path).unwrap().set_modified(sealed).unwrap();
+        }
+        assert!(store.copy(&file, &tempfile::tempfile().unwrap()).is_err());
+    }
+}
+
+#[test]
 fn pruning_takes_the_least_recently_used_and_keeps_shared_blobs() {
     let folder = TempDir::new().unwrap();
     let store = Store::open(folder.path()).unwrap();

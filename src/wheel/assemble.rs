@@ -5,7 +5,7 @@ use std::fs::File;
 
 use anyhow::Result;
 
-use super::archive::{self, Index, Packing};
+use super::archive::{self, Index, Packing, Written};
 use super::contents::{Contents, Entry};
 use super::manifest::{self, Manifest, Variant};
 use super::name::{Release, WheelName};
@@ -84,8 +84,8 @@ impl Assembly {
         Ok(Self { name, manifest, warnings, contents })
     }
 
-    /// Writes the wheel to an empty `file`. Returns its index, and how many entries were reused.
-    pub fn write(&self, file: &File, packing: &Packing) -> Result<(Index, usize)> {
+    /// Writes the wheel to an empty `file`.
+    pub fn write(&self, file: &File, packing: &Packing) -> Result<Written> {
         let dist_info = format!("{}/", self.name.release.dist_info());
         let mut entries: Vec<_> = self.contents.iter().collect();
         // Metadata goes last, where a client that reads only the end of the file finds it.

@@ -15,7 +15,7 @@ mod record;
 mod tag;
 mod tagging;
 
-pub use archive::{DEFAULT_LEVEL, Index, Packing};
+pub use archive::{DEFAULT_LEVEL, Index, Packing, Written};
 pub use assemble::{Assembly, Foundation, Recipe};
 pub use audit::{Audit, audit};
 pub use base::unpack_base;

@@ -14,7 +14,7 @@ use crate::schedule::Demand;
 use crate::steps::blocking;
 use crate::steps::step::Step;
 use crate::units;
-use crate::wheel::{self, Assembly, DEFAULT_LEVEL, Index, Manifest, Packing};
+use crate::wheel::{self, Assembly, DEFAULT_LEVEL, Index, Manifest, Packing, Written};
 
 const TOPIC: &str = "wheels-1";
 
@@ -73,8 +73,8 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
         packing = packing.reusing(archive, index);
     }
     let draft = store.draft()?;
-    let (index, reused) = assembly.write(draft.as_file(), &packing)?;
-    let file = store.adopt(draft, false)?;
+    let Written { file, index, reused } = assembly.write(draft.as_file(), &packing)?;
+    store.adopt_hashed(draft, &file)?;
     let sizes = assembly.sizes(&index);
     store.save_note(TOPIC, key, &Earlier { sha256: file.sha256, index })?;
     check_size(file.size, wheel.max_size, &sizes)

@@ -8,4 +8,4 @@ mod tests;
 mod write;
 
 pub use read::{Archive, Member};
-pub use write::{DEFAULT_LEVEL, Index, Packing, write};
+pub use write::{DEFAULT_LEVEL, Index, Packing, Written, write};

@@ -6,8 +6,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Archive, Index, Packing, write};
-use crate::context::KnownFiles;
+use super::{Archive, Index, Packing, Written, write};
+use crate::context::{KnownFiles, Stamp};
+use crate::digest::Digest;
 use crate::fuzz;
 use crate::wheel::audit::audit_wheel;
 use crate::wheel::contents::{Entry, Source};
@@ -35,7 +36,8 @@ fn pack(contents: &[Vec<u8>], packing: &Packing) -> (File, Index, usize) {
         .collect();
     let entries: Vec<_> = entries.iter().map(|(path, entry)| (path.as_str(), entry)).collect();
     let file = tempfile::tempfile().unwrap();
-    let (index, reused) = write(&file, &entries, packing).unwrap();
+    let Written { file: node, index, reused } = write(&file, &entries, packing).unwrap();
+    assert_eq!((node.sha256, node.size), Digest::of_reader(&bytes(&file)[..]).unwrap());
     (file, index, reused)
 }
 
@@ -90,13 +92,20 @@ fn reuse_gives_a_clean_builds_bytes_even_from_a_damaged_archive() {
 
 #[test]
 fn a_file_that_changes_after_it_was_hashed_is_refused() {
-    let entry = Entry {
-        source: Source::Bytes(b"new".as_slice().into()),
-        ..Entry::generated("old", "a job")
-    };
-    let error =
-        write(&tempfile::tempfile().unwrap(), &[("a", &entry)], &Packing::new(6)).unwrap_err();
-    assert_eq!(error.to_string(), "`a` from a job changed while it was packed");
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("a");
+    for (is_stamped, now) in [(false, "new"), (true, "new"), (true, "old")] {
+        crate::atomic::write(&path, "old").unwrap();
+        let entry = Entry {
+            source: Source::File(path.clone()),
+            stamp: is_stamped.then(|| Stamp::of(&path.metadata().unwrap())),
+            ..Entry::generated("old", "a job")
+        };
+        crate::atomic::write(&path, now).unwrap();
+        let written = write(&tempfile::tempfile().unwrap(), &[("a", &entry)], &Packing::new(6));
+        let refusal = (now == "new").then_some("`a` from a job changed while it was packed");
+        assert_eq!(written.err().map(|error| error.to_string()).as_deref(), refusal);
+    }
 }
 
 #[test]
@@ -137,7 +146,7 @@ fn small_zip64_wheel(folder: &Path, data: &[u8], mut packing: Packing) -> (File,
     let _ = std::fs::remove_file(folder.join(NAME));
     let file = File::create_new(folder.join(NAME)).unwrap();
     packing.zip64_from = 512;
-    let (index, _) = assembly.write(&file, &packing).unwrap();
+    let index = assembly.write(&file, &packing).unwrap().index;
     (file, index)
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deflate::{self, Chunks};
 use super::format::{self, Header};
+use crate::context::FileNode;
 use crate::digest::{Digest, Hashing};
 use crate::error::Problem;
 use crate::wheel::contents::Entry;
@@ -19,6 +21,8 @@ pub const DEFAULT_LEVEL: u32 = 5;
 
 /// Each thread holds a few chunks, so this bounds memory on a large machine.
 const MOST_THREADS: usize = 8;
+
+const BLOCK: usize = 1 << 18;
 
 pub struct Packing {
     level: u32,
@@ -71,43 +75,67 @@ struct Packed {
 
 impl Packed {
     fn copy(&self, archive: &File, out: &mut impl Write) -> io::Result<()> {
-        let mut buffer = vec![0; self.size.min(1 << 18) as usize];
         let mut crc = crc32fast::Hasher::new();
-        let mut done = 0;
-        while done < self.size {
-            let len = (self.size - done).min(buffer.len() as u64);
-            let block = &mut buffer[..len as usize];
-            archive.read_exact_at(block, self.offset + done)?;
+        read_blocks(archive, self.offset..self.offset + self.size, |block| {
             crc.update(block);
-            out.write_all(block)?;
-            done += len;
-        }
+            out.write_all(block)
+        })?;
         let is_whole = crc.finalize() == self.crc;
         is_whole.then_some(()).ok_or_else(|| io::Error::other("the earlier wheel is damaged"))
     }
 }
 
-/// Writes `entries`, in this order, to an empty `file`. Returns its index, and how many entries
-/// were not compressed again.
-pub fn write(file: &File, entries: &[(&str, &Entry)], packing: &Packing) -> Result<(Index, usize)> {
+fn read_blocks(
+    file: &File,
+    range: Range<u64>,
+    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let left_at = |offset: u64| (range.end - offset).min(BLOCK as u64) as usize;
+    let mut buffer = vec![0; left_at(range.start)];
+    range.clone().step_by(BLOCK).try_for_each(|offset| {
+        let block = &mut buffer[..left_at(offset)];
+        file.read_exact_at(block, offset)?;
+        take(block)
+    })
+}
+
+pub struct Written {
+    pub file: FileNode,
+    pub index: Index,
+    /// How many entries were not compressed again.
+    pub reused: usize,
+}
+
+/// Writes `entries`, in this order, to an empty `file` that can also be read.
+pub fn write(file: &File, entries: &[(&str, &Entry)], packing: &Packing) -> Result<Written> {
     let found: Vec<_> = entries.iter().map(|(_, entry)| packing.find(entry)).collect();
     let fresh = entries.iter().zip(&found).filter(|(_, found)| found.is_none());
     let fresh: Vec<&Entry> = fresh.map(|((_, entry), _)| *entry).collect();
-    let out = BufWriter::with_capacity(1 << 18, file);
-    let mut writer =
-        Writer { out, position: 0, headers: Vec::new(), index: Index::default(), packing };
+    let mut writer = Writer {
+        out: BufWriter::with_capacity(BLOCK, file),
+        position: 0,
+        headers: Vec::new(),
+        settled: Hashing::new(io::sink()),
+        index: Index::default(),
+        packing,
+    };
     std::thread::scope(|scope| {
         let mut chunks = Chunks::start(scope, &fresh, packing.level, packing.threads);
         let mut all = entries.iter().zip(found);
         all.try_for_each(|(&(path, entry), found)| writer.add(path, entry, found, &mut chunks))
     })?;
-    Ok((writer.finish()?, entries.len() - fresh.len()))
+    writer.write_directory()?;
+    let (_, sha256, size) = writer.settled.finish();
+    let file = FileNode { sha256, size, executable: false };
+    Ok(Written { file, index: writer.index, reused: entries.len() - fresh.len() })
 }
 
 struct Writer<'a> {
     out: BufWriter<&'a File>,
     position: u64,
     headers: Vec<Header<'a>>,
+    /// The start of the archive, as far as it will not change again.
+    settled: Hashing<io::Sink>,
     index: Index,
     packing: &'a Packing,
 }
@@ -143,22 +171,39 @@ impl<'a> Writer<'a> {
         self.position += packed.size;
         self.index.0.insert(entry.file.sha256, packed);
         self.headers.push(Header { crc: packed.plain_crc, packed_size: packed.size, ..header });
+        if self.position - self.settled.size() > BLOCK as u64 {
+            self.settle()?;
+        }
         Ok(())
+    }
+
+    /// Fills in the latest headers and hashes up to here, while the next entry is compressed.
+    fn settle(&mut self) -> io::Result<()> {
+        self.out.flush()?;
+        let (file, start) = (self.out.get_ref(), self.settled.size());
+        for header in self.headers.iter().rev().take_while(|header| header.offset >= start) {
+            file.write_all_at(&header.local(), header.offset)?;
+        }
+        read_blocks(file, start..self.position, |block| self.settled.write_all(block))
     }
 
     fn compress(&mut self, path: &str, entry: &Entry, chunks: &mut Chunks) -> Result<Packed> {
         let (mut crc, mut plain_crc) = (crc32fast::Hasher::new(), crc32fast::Hasher::new());
-        let mut hashing = Hashing::new(io::sink());
+        let mut hashing = (!entry.is_untouched()).then(|| Hashing::new(io::sink()));
         let mut size = 0;
         for _ in 0..deflate::chunk_count(entry) {
             let chunk = chunks.take()?;
-            hashing.write_all(chunk.plain())?;
+            hashing.as_mut().map(|hashing| hashing.write_all(chunk.plain())).transpose()?;
             plain_crc.update(chunk.plain());
             crc.update(&chunk.packed);
             self.out.write_all(&chunk.packed)?;
             size += chunk.packed.len() as u64;
         }
-        if hashing.finish().1 != entry.file.sha256 {
+        let is_as_hashed = match hashing {
+            Some(hashing) => hashing.finish().1 == entry.file.sha256,
+            None => entry.is_untouched(),
+        };
+        if !is_as_hashed {
             let changed = format!("`{path}` from {} changed while it was packed", entry.origin);
             return Err(Problem::failed(changed).hint("run the build again").into());
         }
@@ -170,7 +215,7 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn finish(mut self) -> Result<Index> {
+    fn write_directory(&mut self) -> io::Result<()> {
         let mut size = 0;
         for header in &self.headers {
             let record = header.central();
@@ -178,11 +223,9 @@ impl<'a> Writer<'a> {
             size += record.len() as u64;
         }
         let count = self.headers.len() as u64;
-        self.out.write_all(&format::ending(count, self.position, size, self.packing.zip64_from))?;
-        self.out.flush()?;
-        for header in &self.headers {
-            self.out.get_ref().write_all_at(&header.local(), header.offset)?;
-        }
-        Ok(self.index)
+        let ending = format::ending(count, self.position, size, self.packing.zip64_from);
+        self.out.write_all(&ending)?;
+        self.position += size + ending.len() as u64;
+        self.settle()
     }
 }

@@ -49,7 +49,8 @@ pub fn collect(
     let origin: Arc<str> = ORIGIN.into();
     let mut contents = Contents::default();
     for (node, file) in known.hash(&walk.files, listed)?.into_iter().zip(walk.files) {
-        contents.add(file.name, Entry::on_disk(file.location, node, &origin))?;
+        let stamp = file.stamp.is_settled(listed).then_some(file.stamp);
+        contents.add(file.name, Entry { stamp, ..Entry::on_disk(file.location, node, &origin) })?;
     }
     Ok(contents)
 }
