@@ -123,10 +123,14 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     outcome
 }
 
-/// Narrows the definition's list of names to exactly one, and leaves its other arguments alone.
+/// Narrows the definition's list of names to exactly one, and stops listing the flags that only
+/// shape a build's outputs. They are still taken, so that a build's command line can be reused.
 fn one_name(argument: clap::Arg, help: &'static str) -> clap::Arg {
     match argument.get_id().as_str() {
         "names" => argument.required(true).num_args(1).action(clap::ArgAction::Set).help(help),
+        "load" | "push" | "sbom" | "provenance" | "policy" | "call" | "check" => {
+            argument.hide(true)
+        }
         _ => argument,
     }
 }
