@@ -14,7 +14,8 @@ const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '^', '\\'];
 #[derive(Clone, Debug, Default)]
 pub struct Patterns {
     patterns: Vec<Pattern>,
-    set: RegexSet,
+    /// None if there are no patterns.
+    set: Option<RegexSet>,
 }
 
 #[derive(Clone, Debug)]
@@ -101,6 +102,9 @@ impl Patterns {
             }
             patterns.push(pattern);
         }
+        if patterns.is_empty() {
+            return Ok(Self::default());
+        }
         let set = RegexSetBuilder::new(patterns.iter().map(Pattern::regex))
             .size_limit(256 << 20)
             .dfa_size_limit(16 << 20)
@@ -110,7 +114,7 @@ impl Patterns {
                 let too_large = || (0, Problem::invalid(format!("too many patterns: {error}")));
                 patterns.iter().find(is_bad).map_or_else(too_large, Pattern::refusal)
             })?;
-        Ok(Self { patterns, set })
+        Ok(Self { patterns, set: Some(set) })
     }
 
     pub fn list(&self) -> &[Pattern] {
@@ -129,10 +133,10 @@ impl Patterns {
 
     /// Judges the whole relative `path`, given the verdict on the folder that holds it.
     pub fn judge(&self, folder: &Verdict, path: &str) -> Verdict {
-        if self.is_empty() || !self.set.is_match(path) {
+        let Some(set) = self.set.as_ref().filter(|set| set.is_match(path)) else {
             return folder.clone();
-        }
-        let own = self.set.matches(path);
+        };
+        let own = set.matches(path);
         let mut hits: Vec<usize> = folder.hits.iter().copied().chain(own.iter()).collect();
         hits.sort_unstable();
         hits.dedup();

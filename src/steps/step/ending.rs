@@ -9,6 +9,8 @@ use crate::plan::Intent;
 use crate::schedule::{Ending, Ticket};
 
 const LINES_SHOWN: usize = 20;
+/// A smaller change in a step's time is noise, and not worth a write.
+const NOTABLE_SECONDS: f64 = 1.0;
 
 impl Step {
     /// Does `work` if the plan and the dependencies allow it. False means that it failed.
@@ -62,9 +64,11 @@ impl Step {
     async fn save_history(&self) -> Result<()> {
         let history = {
             let record = &mut *self.record();
-            if let Some(began) = record.began {
-                record.history.seconds = Some((self.run.began.elapsed() - began).as_secs_f64());
-            }
+            let last = record.history.seconds;
+            let now = record.began.map(|began| (self.run.began.elapsed() - began).as_secs_f64());
+            let is_notable =
+                |now: &f64| last.is_none_or(|last| (now - last).abs() > NOTABLE_SECONDS);
+            record.history.seconds = now.filter(is_notable).or(last);
             record.history.clone()
         };
         if history == *self.history() || self.run.is_forecast() {

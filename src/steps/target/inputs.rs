@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context as _, Result};
-use regex::Regex;
+use regex::bytes::Regex;
 
 use super::Parent;
 use crate::bakefile::{self, Kind, Location, NamedContext, Target};
@@ -123,12 +123,16 @@ impl Inputs {
             let earlier = r"(?:#!.*\n)?(?:[ \t]*(?:#|//)[ \t]*\w+[ \t]*=.*\n)*?";
             let syntax =
                 r#"(?:[ \t]*(?:#|//)[ \t]*syntax[ \t]*=[ \t]*|\s*\{(?s:.*?)"syntax"\s*:\s*")"#;
-            Regex::new(&format!("(?i)^\u{feff}?{earlier}{syntax}([^\\s\"]+)")).expect("it is valid")
+            // Unicode's classes would take milliseconds of every build to compile.
+            let pattern = format!(r#"(?i-u)^(?:\xEF\xBB\xBF)?{earlier}{syntax}([^\s"]+)"#);
+            Regex::new(&pattern).expect("it is valid")
         });
-        let text = String::from_utf8_lossy(&self.dockerfile.text);
+        let written = || DIRECTIVE.captures(&self.dockerfile.text)?.get(1);
         let given =
             target.args.get("BUILDKIT_SYNTAX").and_then(|given| given.split_whitespace().next());
-        given.or_else(|| Some(DIRECTIVE.captures(&text)?.get(1)?.as_str())).map(Into::into)
+        given
+            .map(Into::into)
+            .or_else(|| Some(String::from_utf8_lossy(written()?.as_bytes()).into()))
     }
 }
 

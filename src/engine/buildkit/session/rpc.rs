@@ -16,10 +16,10 @@ use crate::engine::buildkit::wire::Data;
 pub type Call = http::Request<Incoming>;
 pub type Reply = BoxFuture<'static, http::Response<Body>>;
 
-/// How many answers may wait for the daemon to take them.
+/// How many batches of answers may wait for the daemon to take them.
 const BACKLOG: usize = 16;
 
-pub struct Answers<A>(mpsc::Sender<Result<A, Status>>);
+pub struct Answers<A>(mpsc::Sender<Vec<Result<A, Status>>>);
 
 impl<A> Clone for Answers<A> {
     fn clone(&self) -> Self {
@@ -29,11 +29,16 @@ impl<A> Clone for Answers<A> {
 
 impl<A> Answers<A> {
     pub async fn send(&self, answer: A) -> Result<(), Status> {
-        self.0.send(Ok(answer)).await.map_err(|_| hung_up())
+        self.0.send(vec![Ok(answer)]).await.map_err(|_| hung_up())
     }
 
     pub fn blocking_send(&self, answer: A) -> Result<(), Status> {
-        self.0.blocking_send(Ok(answer)).map_err(|_| hung_up())
+        self.blocking_send_all([answer])
+    }
+
+    /// They leave in one write, where each alone would cost both sides a wake-up.
+    pub fn blocking_send_all(&self, answers: impl IntoIterator<Item = A>) -> Result<(), Status> {
+        self.0.blocking_send(answers.into_iter().map(Ok).collect()).map_err(|_| hung_up())
     }
 }
 
@@ -62,11 +67,12 @@ where
             let handling = handle(request.into_inner(), Answers(sender.clone()));
             tokio::spawn(async move {
                 if let Err(error) = handling.await {
-                    let _ = sender.send(Err(status_of(error))).await;
+                    let _ = sender.send(vec![Err(status_of(error))]).await;
                 }
             });
         }
-        std::future::ready(Ok(tonic::Response::new(ReceiverStream::new(answers).boxed())))
+        let answers = ReceiverStream::new(answers).flat_map(futures::stream::iter);
+        std::future::ready(Ok(tonic::Response::new(answers.boxed())))
     });
     let grpc = tonic::server::Grpc::new(ProstCodec::<A, Q>::default());
     let mut grpc = grpc.max_decoding_message_size(LARGEST_MESSAGE);

@@ -5,9 +5,10 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, bail};
+use prost::Message;
 use rustix::fs::FileType;
 use tokio::sync::mpsc;
-use tonic::Streaming;
+use tonic::{Status, Streaming};
 
 use super::rpc::Answers;
 use crate::context::{Content, Entry, Filter, Folder, Survey, walk};
@@ -15,6 +16,7 @@ use crate::digest::Digest;
 use crate::engine::buildkit::wire::{Packet, Stat, mode};
 
 const CHUNK: usize = 128 << 10;
+const BATCH: usize = 32 << 10;
 
 /// Serves one transfer. `described` is given the survey of what was listed.
 pub async fn send(
@@ -26,9 +28,10 @@ pub async fn send(
 ) -> Result<()> {
     let (requests, requested) = mpsc::unbounded_channel();
     let sending = tokio::task::spawn_blocking(move || {
-        let (files, survey) = describe(&folder, &filter, &answers)?;
+        let mut outbox = Outbox { answers, packets: Vec::new(), size: 0 };
+        let (files, survey) = describe(&folder, &filter, &mut outbox)?;
         described(survey);
-        serve(files, requested, &answers)
+        serve(files, requested, &mut outbox)
     });
     // Requests are taken as they come, or the daemon would stop reading what it asked for earlier.
     let listening = async move {
@@ -43,10 +46,31 @@ pub async fn send(
     tokio::try_join!(async { sending.await? }, listening).map(drop)
 }
 
+/// Gathers small packets.
+struct Outbox {
+    answers: Answers<Packet>,
+    packets: Vec<Packet>,
+    size: usize,
+}
+
+impl Outbox {
+    fn add(&mut self, packet: Packet) -> Result<(), Status> {
+        // With its frame, so that empty packets count too.
+        self.size += 5 + packet.encoded_len();
+        self.packets.push(packet);
+        if self.size < BATCH { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> Result<(), Status> {
+        self.size = 0;
+        self.answers.blocking_send_all(self.packets.drain(..))
+    }
+}
+
 fn describe(
     folder: &Folder,
     filter: &Filter,
-    answers: &Answers<Packet>,
+    outbox: &mut Outbox,
 ) -> Result<(HashMap<u32, Content>, Digest)> {
     let mut files = HashMap::new();
     let mut survey = Survey::default();
@@ -56,16 +80,17 @@ fn describe(
         let content = std::mem::take(&mut entry.content);
         let stat = stat_of(entry);
         files.extend(ids.next().filter(|_| stat.mode & mode::TYPE == 0).map(|id| (id, content)));
-        Ok(answers.blocking_send(Packet { stat: Some(stat), ..Packet::default() })?)
+        Ok(outbox.add(Packet { stat: Some(stat), ..Packet::default() })?)
     })?;
-    answers.blocking_send(Packet::new(Packet::STAT, 0, ""))?;
+    outbox.add(Packet::new(Packet::STAT, 0, ""))?;
+    outbox.flush()?;
     Ok((files, survey.finish()))
 }
 
 fn serve(
     mut files: HashMap<u32, Content>,
     mut requested: mpsc::UnboundedReceiver<Packet>,
-    answers: &Answers<Packet>,
+    outbox: &mut Outbox,
 ) -> Result<()> {
     let mut buffer = vec![0; CHUNK];
     while let Some(packet) = requested.blocking_recv() {
@@ -78,11 +103,14 @@ fn serve(
                 while count > 0 {
                     count = file.read(&mut buffer)?;
                     let data = buffer[..count].to_vec();
-                    answers.blocking_send(Packet::new(Packet::DATA, packet.id, data))?;
+                    outbox.add(Packet::new(Packet::DATA, packet.id, data))?;
                 }
             }
-            Packet::FINISH => answers.blocking_send(Packet::new(Packet::FINISH, 0, ""))?,
+            Packet::FINISH => outbox.add(Packet::new(Packet::FINISH, 0, ""))?,
             _ => bail!("{}", String::from_utf8_lossy(&packet.data)),
+        }
+        if requested.is_empty() {
+            outbox.flush()?;
         }
     }
     Ok(())
