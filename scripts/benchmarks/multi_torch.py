@@ -23,6 +23,13 @@ done
 docker exec -w "$PWD" "$PREFIX$1" python3 setup.py bdist_wheel
 """
 
+# The floor for any tool that gives each variant a fresh container: the compiles, and nothing else.
+BARE_COMPILES = """
+printf '%s\\n' "$@" | xargs -P 0 -I VARIANT \\
+  docker run --rm -v "$PWD:/in:ro" -w /work "localhost/${PREFIX}VARIANT" \\
+  sh -c 'cp -r /in/csrc . && sh /in/build_plugin.sh'
+"""
+
 SETUP = """
 from setuptools import setup
 setup(packages=["demo_ops"], package_data={"demo_ops": ["plugin/*/*.so"]})
@@ -56,17 +63,23 @@ def run(bench: Bench) -> None:
             containers.enter_context(container(prefix + variant, theirs))
         vbake("plain").run()
 
-        serial = Command(["sh", "-ec", SERIAL_SCRIPT, "sh", *VARIANTS], theirs, {"PREFIX": prefix})
+        serial, bare = (
+            Command(["sh", "-ec", text, "sh", *VARIANTS], theirs, {"PREFIX": prefix})
+            for text in (SERIAL_SCRIPT, BARE_COMPILES)
+        )
         cases = [
             ("empty result cache", vbake("plain", forget=True), 1.8),
             ("one variant rebuilt", vbake(f"plain --rebuild {VARIANTS[-1]}"), 4),
             ("nothing changed", vbake("plain"), 300),
         ]
         # The script does the same work whatever has changed, so one run serves all three cases.
-        script, *timings = bench.time(serial, *(case[1] for case in cases), runs=3, warm_up=False)
+        commands = [serial, bare, *(case[1] for case in cases)]
+        script, floor, *timings = bench.time(*commands, runs=3, warm_up=False)
     for (name, _, goal), timing in zip(cases, timings, strict=True):
         note = f"vbake {timing}; script {script.seconds:.3g} s"
         bench.figure(name, script.over(timing), "x", at_least=goal, note=note)
+    note = f"{floor.seconds:.3g} s; vbake takes {timings[0].over(floor):.2f} times that"
+    bench.figure("the bare compiles, all at once", script.over(floor), "x", note=note)
 
 
 def copy_example(bench: Bench, name: str) -> Path:
