@@ -221,7 +221,7 @@ impl Build {
     /// Builds what is left of `solved`, exports it, and gives the exporters' response.
     pub async fn finish(mut self, solved: &Solved) -> Result<Attributes, Problem> {
         let response = self.end(wire::Return { result: solved.encoded(), error: None }).await;
-        response.map_err(|status| explain(&status, &self.builder))
+        response.map_err(|status| self.locate(explain(&status, &self.builder), solved))
     }
 
     /// Ends a build that has failed, so that its history and last lines of status are complete.

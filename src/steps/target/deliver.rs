@@ -32,7 +32,7 @@ const BUFFER: usize = 1 << 20;
 pub struct Exported {
     build: String,
     pub response: Attributes,
-    /// By the position of the export.
+    /// By the position of the export, or empty if nothing was to arrive.
     staged: Vec<Staged>,
 }
 
@@ -135,6 +135,13 @@ async fn attempt(
     exports: &[Export],
     delivery: &Delivery,
 ) -> Result<Result<Exported>> {
+    let stays_in_builder = exports.iter().all(|export| export.to == Destination::Builder)
+        && !exports.iter().any(Export::pushes)
+        && delivery.cache_exports.iter().all(is_inline);
+    if stays_in_builder && !part.has_sequel(recipe, work) {
+        let (build, response) = part.build_through(recipe, work, delivery).await?;
+        return Ok(Ok(Exported { build, response, staged: Vec::new() }));
+    }
     let ready = part.build(recipe, work, delivery).await?;
     work.step.enter_stage(if writes_remotely(exports, delivery) { "push" } else { "output" });
     let mut exported = Exported { build: ready.id().into(), ..Exported::default() };

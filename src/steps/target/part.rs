@@ -79,6 +79,30 @@ impl Part {
         Ok(Ready { part: self, build, solved })
     }
 
+    /// Whether there is something to note, check or keep once the work is done.
+    pub fn has_sequel(&self, recipe: &Recipe, work: &Work) -> bool {
+        work.step.run.options.skip_unchanged || recipe.is_shared || !self.stand_ins.is_empty()
+    }
+
+    /// Builds and exports in one request, which spares the daemon a pass over the definition.
+    /// Gives the build's id, and the exporters' response.
+    pub async fn build_through(
+        &self,
+        recipe: &Recipe,
+        work: &Work,
+        delivery: &Delivery,
+    ) -> Result<(String, Attributes)> {
+        work.step.enter_stage("build");
+        let (build, solved) = self.solve(recipe, work, self.request.clone(), delivery).await?;
+        let id = build.id().to_owned();
+        let response = match build.finish(&solved).await {
+            Ok(response) => response,
+            Err(problem) => return Err(self.explain(recipe, problem).await.into()),
+        };
+        let _ = self.first.set(First { solved, seen: Err(unchanged::OFF.into()), _holder: None });
+        Ok((id, response))
+    }
+
     /// Runs the frontend, and builds nothing.
     pub async fn solve(
         &self,

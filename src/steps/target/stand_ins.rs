@@ -59,6 +59,10 @@ impl StandIns {
         Ok(Some(Self { inserted: start..start + stages.len(), ..made }))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty()
+    }
+
     async fn image(
         &mut self,
         recipe: &Recipe,

@@ -33,7 +33,7 @@ const SWITCHES: [&str; 4] = [
     "BUILDX_NO_DEFAULT_OCI_ARTIFACT",
     "BUILDX_GIT_INFO",
 ];
-const OFF: &str = "BuildKit decides what to redo";
+pub const OFF: &str = "BuildKit decides what to redo";
 
 /// What a build read, beyond what its [`ingredients`] cover.
 #[derive(Clone, Default, Serialize, Deserialize)]
