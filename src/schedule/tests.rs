@@ -100,7 +100,7 @@ fn random_workload(seed: u64) -> Workload {
         workload.demands[id].hosts.retain(|&other| other == host || random.bool());
         workload.demands[id].assumed.memory = random.u64(..32) * GIB * random.u64(0..=1);
         workload.demands[id].crowdable = workload.demands[id].hosts.clone();
-        workload.tasks[id].elastic = seed % 2 == 0;
+        workload.tasks[id].elastic = seed.is_multiple_of(2);
     }
     workload
 }
