@@ -27,3 +27,11 @@ pub fn folder_of(path: &str) -> &str {
 pub fn name_of(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
+
+/// The run path entry that leads from one folder of a tree to another.
+pub fn origin_relative(from: &str, to: &str) -> String {
+    let [from, to] = [from, to].map(|folder| folder.split_terminator('/').collect::<Vec<_>>());
+    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+    let up = vec![".."; from.len() - shared];
+    [&["$ORIGIN"][..], &up, &to[shared..]].concat().join("/")
+}

@@ -149,6 +149,9 @@ pub enum Role<'a> {
     },
     /// A wheel's base: always one step.
     Base,
+    /// Always jobs.
+    Merge,
+    TestProject,
 }
 
 impl Role<'_> {
@@ -160,6 +163,8 @@ impl Role<'_> {
             Self::Plugin { .. } => "plugins",
             Self::Files { .. } => "files",
             Self::Base => "base",
+            Self::Merge => "merge",
+            Self::TestProject => "test-project",
         }
     }
 }
@@ -204,6 +209,8 @@ impl Definition {
                 if let Some(Base::Step(name)) = &wheel.base {
                     add(name, Role::Base);
                 }
+                wheel.merge.iter().for_each(|name| add(name, Role::Merge));
+                wheel.test_project.iter().for_each(|name| add(name, Role::TestProject));
                 for (folder, names) in &wheel.plugins {
                     names.iter().for_each(|name| add(name, Role::Plugin { folder }));
                 }

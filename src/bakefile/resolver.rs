@@ -124,9 +124,9 @@ impl<'a> Resolver<'a> {
         let (kind, single) = match role {
             Role::Image => (Some(Kind::Target), true),
             Role::Context { kind, .. } => (Some(kind), kind == Kind::Target),
-            Role::Plugin { .. } => (Some(Kind::Job), false),
+            Role::Plugin { .. } | Role::Merge => (Some(Kind::Job), false),
             Role::Base => (None, true),
-            Role::Need { .. } | Role::Files { .. } => (None, false),
+            Role::Need { .. } | Role::Files { .. } | Role::TestProject => (None, false),
         };
         let steps = match (catalog.steps.get_key_value(name), catalog.groups.get_key_value(name)) {
             (Some((name, step)), group) if single || group.is_none() || step.matrix.is_none() => {

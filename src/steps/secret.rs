@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use crate::bakefile::Secret;
+use super::step::Step;
+use crate::bakefile::{Job, Secret};
+use crate::engine::host;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::units;
@@ -14,6 +16,15 @@ const LARGEST: u64 = 500 << 10;
 pub fn file<'a>(secret: &'a Secret, environment: &Environment) -> Option<&'a Path> {
     let by_id = || environment.get(&secret.id).is_none().then_some(Path::new(&secret.id));
     if secret.env.is_some() { None } else { secret.src.as_deref().or_else(by_id) }
+}
+
+pub fn of_job(step: &Step, job: &Job) -> Result<Vec<host::Secret>, Problem> {
+    let with_value = |declared: &Secret| {
+        let value = read(declared, &step.run.environment);
+        let value = value.map_err(|problem| step.blame("secret", problem))?.into();
+        Ok(host::Secret { id: declared.id.clone(), value })
+    };
+    job.secrets.iter().map(with_value).collect()
 }
 
 pub fn read(secret: &Secret, environment: &Environment) -> Result<Vec<u8>, Problem> {

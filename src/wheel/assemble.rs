@@ -43,6 +43,8 @@ pub struct Recipe {
     pub external_libraries: BTreeSet<String>,
     /// The user's tag, and where it was written.
     pub tag: Option<(String, Option<Place>)>,
+    /// Whether the derived tag may count on torch and the GPU's driver to bring their libraries.
+    pub wants_manylinux: bool,
 }
 
 /// A wheel whose every entry is settled.
@@ -67,7 +69,14 @@ impl Assembly {
         manifest.external_libraries.extend(recipe.external_libraries.iter().cloned());
         add_loader(&mut contents, &mut manifest, &release, &recipe)?;
 
-        let tag = tagging::choose(&contents, &manifest, &recipe, base_tag.as_ref(), &metadata)?;
+        let tag = tagging::choose(
+            &contents,
+            &manifest,
+            &recipe,
+            base_tag.as_ref(),
+            &metadata,
+            &mut warnings,
+        )?;
 
         let name = WheelName { release, build, tag };
         let manifest_text = serde_json::to_string_pretty(&manifest)? + "\n";
@@ -96,6 +105,14 @@ impl Assembly {
         let record = Entry::generated(rows, GENERATED);
         entries.push((&record_path, &record));
         archive::write(file, &entries, packing)
+    }
+
+    /// The packages and Python modules at the top of the wheel.
+    pub fn top_level_names(&self) -> Vec<String> {
+        let tops = self.contents.iter().filter(|(path, _)| path.ends_with(".py"));
+        let names = tops.filter_map(|(path, _)| path.strip_suffix(".py")?.split('/').next());
+        let is_name = |name: &&str| name.chars().all(|each| each.is_alphanumeric() || each == '_');
+        BTreeSet::from_iter(names.filter(is_name)).into_iter().map(str::to_owned).collect()
     }
 
     /// A line for each variant with what it takes in the wheel, the largest first.

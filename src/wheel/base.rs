@@ -9,13 +9,15 @@ use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIter
 
 use super::archive::{Archive, Member};
 use super::assemble::Foundation;
-use super::contents::{Contents, Entry};
+use super::contents::{Contents, Entry, Source};
 use super::manifest::{self, Manifest};
 use super::name::{Release, WheelName, normal_version};
 use super::record::{self, UNLISTED};
+use super::tag::Tag;
 use crate::context::FileNode;
 use crate::digest::Hashing;
 use crate::error::Problem;
+use crate::paths::name_of;
 
 /// Unpacks the wheel at `path`, which is called `name`, into the empty folder `scratch`.
 pub fn unpack_base(
@@ -34,6 +36,50 @@ pub fn unpack_base(
             .hint("`vbake audit` lists all that is wrong with a wheel")
             .into()
     })
+}
+
+/// The wheel that is the result of `job`: one `.whl` file, or all that one would unpack to.
+pub fn of_job(job: &str, files: &Contents, scratch: &Path) -> Result<Foundation> {
+    let is_info = |path: &&str| path.ends_with(".dist-info") && !path.contains('/');
+    let infos = files.iter().filter_map(|(path, _)| path.strip_suffix("/WHEEL")).filter(is_info);
+    let wheels = files.iter().filter(|(path, _)| path.ends_with(".whl"));
+    match (&Vec::from_iter(infos)[..], &Vec::from_iter(wheels)[..]) {
+        ([info], _) => read_unpacked(files, info)
+            .with_context(|| format!("cannot read the wheel that {job} unpacked")),
+        ([], [(name, Entry { source: Source::File(path), .. })]) => {
+            let mut wheel = unpack_base(path, name_of(name), None, scratch)?;
+            wheel.contents.set_origin(job);
+            Ok(wheel)
+        }
+        (_, wheels) => bail!(
+            Problem::failed(format!("{job} made {} `.whl` files, and not one", wheels.len()))
+                .hint("its `artifacts` must be one wheel, or the files of an unpacked one")
+        ),
+    }
+}
+
+/// RECORD is not consulted, as the job's ELF edits come after it.
+fn read_unpacked(files: &Contents, info: &str) -> Result<Foundation> {
+    let mut files = files.clone();
+    let mut take = |name: &str| {
+        let entry = files.remove(&format!("{info}/{name}"));
+        anyhow::Ok(String::from_utf8(entry.with_context(|| format!("it has no {name}"))?.read()?)?)
+    };
+    let (metadata, wheel) = (take("METADATA")?, take("WHEEL")?);
+    for name in UNLISTED {
+        files.remove(&format!("{info}/{name}"));
+    }
+    let header = |name| record::headers(&metadata, name).next().unwrap_or_default();
+    let release = Release::new(header("Name"), header("Version"))?;
+    let tags: Vec<Tag> =
+        record::headers(&wheel, "Tag").map(str::parse).collect::<Result<_, _>>()?;
+    let mut contents = Contents::default();
+    for (path, entry) in files.iter() {
+        contents
+            .add(renamed(path, info.trim_end_matches(".dist-info"), &release), entry.clone())?;
+    }
+    let (build, tag) = (record::headers(&wheel, "Build").next().map(Into::into), Tag::union(&tags));
+    Ok(Foundation { release, build, tag, metadata, contents, manifest: Manifest::default() })
 }
 
 fn unpack(
@@ -98,7 +144,7 @@ fn extract(archive: &Archive, member: &Member, path: &Path) -> Result<FileNode> 
 }
 
 /// The `.dist-info` and `.data` folders are named after the release.
-fn renamed(path: &str, old_stem: &str, release: &Release) -> String {
+pub fn renamed(path: &str, old_stem: &str, release: &Release) -> String {
     match path.strip_prefix(old_stem) {
         Some(rest) if rest.starts_with(".dist-info/") || rest.starts_with(".data/") => {
             format!("{}-{}{rest}", release.project, release.version)

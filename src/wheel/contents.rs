@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::{Cursor, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::context::{FileNode, Node, Stamp, Tree};
-use crate::digest::Digest;
+use crate::digest::{Digest, Hashing};
 use crate::elf::{Binary, HostCode};
 use crate::error::Problem;
 use crate::paths::name_of;
+use crate::units;
 
 /// The longest name that Linux gives a file. The zip format allows more.
 const LONGEST_PATH: usize = 4096;
+const LARGEST_READ: u64 = 64 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -42,6 +45,25 @@ impl Entry {
         let file =
             FileNode { sha256: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
         Self { file, source: Source::Bytes(bytes.into()), stamp: None, origin: origin.into() }
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Read>> {
+        let content: Box<dyn Read> = match &self.source {
+            Source::File(path) => Box::new(fs_err::File::open(path)?),
+            Source::Bytes(bytes) => Box::new(Cursor::new(bytes.clone())),
+        };
+        let changed = format!("a file from {} changed after it was hashed; run again", self.origin);
+        let FileNode { sha256, size, .. } = self.file;
+        Ok(Box::new(Hashing::new(content).expecting(sha256, size, move || changed.clone())))
+    }
+
+    /// For a small file, such as metadata or Python source.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        let limit = units::size(LARGEST_READ);
+        ensure!(self.file.size <= LARGEST_READ, "a text from {} is over {limit}", self.origin);
+        let mut bytes = Vec::new();
+        self.open()?.read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     /// Whether the source is sure to hold what was hashed, without reading it.
@@ -100,6 +122,11 @@ impl Contents {
             let (next, entry) = self.0.range::<String, _>(&folder..).next()?;
             next.starts_with(&folder).then_some((path, entry))
         })
+    }
+
+    pub fn set_origin(&mut self, origin: &str) {
+        let origin: Arc<str> = origin.into();
+        self.0.values_mut().for_each(|entry| entry.origin = origin.clone());
     }
 
     pub fn get(&self, path: &str) -> Option<&Entry> {

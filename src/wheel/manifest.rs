@@ -93,6 +93,12 @@ impl Manifest {
     }
 }
 
+impl File {
+    pub fn is_library(&self) -> bool {
+        self.kind != Kind::Other
+    }
+}
+
 impl Variant {
     /// Whether the loader can choose between the two only by name.
     pub fn rivals(&self, other: &Self) -> bool {

@@ -8,6 +8,7 @@ mod contents;
 mod links;
 mod loader;
 mod manifest;
+mod merge;
 mod name;
 mod plugins;
 mod project;
@@ -23,5 +24,9 @@ pub use contents::{Contents, Entry};
 pub use links::follow_link;
 pub use loader::{TEMPLATE as LOADER_TEMPLATE, variable_prefix};
 pub use manifest::{Manifest, Variant};
+pub use merge::{Merge, RUNTIME as MERGE_RUNTIME};
 pub use plugins::Plugin;
 pub use project::{ProjectFolder, read_project};
+
+/// Makes the environment in which a wheel is built or tested, in a container.
+pub const VENV_SCRIPT: &str = include_str!("venv.py");

@@ -53,7 +53,7 @@ pub fn place(plugins: &[Plugin], by_suffix: bool, contents: &mut Contents) -> Re
 }
 
 /// The plugin's files in order, without their paths in the wheel.
-fn describe(plugin: &Plugin) -> Result<Vec<File>> {
+pub fn describe(plugin: &Plugin) -> Result<Vec<File>> {
     let inspect = |(name, entry): (&str, &Entry)| entry.inspect(name, true);
     let hosts: Vec<Option<HostCode>> = plugin.files.iter().map(inspect).collect::<Result<_>>()?;
     let needed: BTreeSet<_> =

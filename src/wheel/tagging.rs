@@ -12,17 +12,38 @@ use super::record;
 use super::tag::{self, Evidence, Native, Tag};
 use crate::error::Problem;
 
+/// As a `tag`, the oldest manylinux platform that is true beside torch.
+const MANYLINUX: &str = "manylinux";
+
 pub fn choose(
     contents: &Contents,
     manifest: &Manifest,
     recipe: &Recipe,
     base: Option<&Tag>,
     metadata: &str,
+    warnings: &mut Vec<Problem>,
 ) -> Result<Tag> {
     let natives = natives(contents, manifest, recipe, base)?;
     let evidence = Evidence { natives: &natives, external: &manifest.external_libraries };
     let oldest_python = record::headers(metadata, "Requires-Python").find_map(tag::oldest_python);
-    Ok(settle(&evidence, recipe, || evidence.derive(base, oldest_python))?)
+    let derive = || evidence.derive(base, oldest_python);
+    let is_asked = recipe.tag.as_ref().is_some_and(|(tag, _)| tag == MANYLINUX);
+    if !is_asked && (recipe.tag.is_some() || !recipe.wants_manylinux) {
+        return Ok(settle(&evidence, recipe, derive)?);
+    }
+    let plain = settle(&evidence, &Recipe::default(), derive)?;
+    let problem = match evidence.manylinux() {
+        Ok(platforms) => return Ok(Tag { platforms, ..plain }),
+        Err(fault) => Problem::failed(format!("no manylinux tag is true, as {fault}"))
+            .hint("indexes refuse a wheel without one: `bundle` what its libraries need"),
+    };
+    match &recipe.tag {
+        Some((_, place)) => Err(problem.at(place.clone()).into()),
+        None => {
+            warnings.push(problem);
+            Ok(plain)
+        }
+    }
 }
 
 /// The wheel's programs and libraries, each with the Python that built it where that is known.

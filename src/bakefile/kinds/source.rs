@@ -12,6 +12,8 @@ schema! {
         /// Mirrors of one file. Empty exactly when `path` is set.
         "url".written(one_or_many) => urls: Vec<String>,
         "path" => path: Option<PathBuf>,
+        /// Patterns in `.dockerignore` syntax, for a folder. Empty is everything.
+        "inputs" => inputs: Vec<String>,
         "sha256" => sha256: Option<Digest>,
         /// Unset leaves it to the extension.
         "extract" => extract: Option<bool>,
@@ -32,6 +34,8 @@ impl Source {
             source.path.is_some() || !source.urls.is_empty(),
             "has no address",
         )?;
+        let has_folder = source.inputs.is_empty() || source.path.is_some();
+        settings.require("inputs", has_folder, "picks from a folder, which `path` names")?;
         settings.require("filename", source.filename.as_deref() != Some("."), "names no file")?;
         Ok(source)
     }

@@ -13,10 +13,13 @@ use crate::hcl::Value;
 
 schema! {
     pub struct Wheel {
-        /// Exactly one of `project` and `base` is set; with neither written, `project` is `.`.
+        /// Exactly one of `project`, `base` and `merge` is set; with none written, `project` is `.`.
         "project" => project: Option<PathBuf>,
         "packages" => packages: Option<Vec<String>>,
         "base" => base: Option<Base>,
+        /// Jobs, matrices or groups, each job of which makes a whole wheel.
+        "merge".written(one_or_many) => merge: Vec<String>,
+        "copy-packages" => copy_packages: Vec<String>,
         /// A clean relative folder in the wheel, and the jobs, matrices or groups placed there.
         "plugins".written(|value| folders(value, one_or_many)) => plugins: BTreeMap<String, Vec<String>>,
         "layout" => layout: Layout = Layout::default(),
@@ -26,6 +29,9 @@ schema! {
         "loader".written(inner_path) => loader: Option<String>,
         "select" => select: Select = Select::default(),
         "test".printed(escaped) => test: Option<String>,
+        "test-requires" => test_requires: Option<Vec<String>>,
+        /// The step whose files the test knows as `{project}`.
+        "test-project" => test_project: Option<String>,
         "version" => version: Option<String>,
         "tag" => tag: Option<String>,
         "max-size" => max_size: Option<Bytes>,
@@ -62,11 +68,25 @@ pub enum Select {
 
 impl Wheel {
     pub(super) fn resolve(settings: &mut Settings) -> Outcome<Self> {
-        if settings.get("project").or(settings.get("base")).is_none() {
+        let is_merged = settings.get("merge").is_some();
+        if !is_merged && settings.get("project").or(settings.get("base")).is_none() {
             settings.set("project", ".".into());
         }
-        settings.require_one_of(["project", "base"])?;
+        for other in ["project", "base", "packages"] {
+            let is_alone = !is_merged || settings.get(other).is_none();
+            settings.require(other, is_alone, "cannot go with `merge`, whose wheels are whole")?;
+        }
+        if !is_merged {
+            settings.require_one_of(["project", "base"])?;
+        }
         let wheel = Self::read(settings)?;
+        settings.require("merge", is_merged != wheel.merge.is_empty(), "names no job")?;
+        let is_used = is_merged || wheel.copy_packages.is_empty();
+        settings.require("copy-packages", is_used, "means nothing without `merge`")?;
+        for name in ["test-requires", "test-project"] {
+            let is_used = wheel.is_tested() || settings.get(name).is_none();
+            settings.require(name, is_used, "means nothing without a `test`")?;
+        }
         settings.require(
             "compression",
             wheel.compression.is_none_or(|level| level <= 9),
@@ -78,6 +98,15 @@ impl Wheel {
             "must be a `.py` file",
         )?;
         Ok(wheel)
+    }
+
+    /// A merged wheel has a default test.
+    pub fn is_tested(&self) -> bool {
+        self.test.is_some() || !self.merge.is_empty()
+    }
+
+    pub fn tests_with_dependencies(&self) -> bool {
+        self.test_requires.is_some() || !self.merge.is_empty()
     }
 }
 

@@ -9,7 +9,7 @@ use super::image::{Library, Search};
 use super::{Checks, Copied, Native, Natives};
 use crate::elf::{Edits, HostCode, Links};
 use crate::error::Problem;
-use crate::paths::{folder_of, name_of};
+use crate::paths::{folder_of, name_of, origin_relative};
 
 /// How the names of the C and C++ runtimes', Python's and torch's libraries begin. A process must
 /// have only one of each.
@@ -187,12 +187,4 @@ fn source_of(copied: &Copied, path: &str) -> String {
         _ => None,
     });
     source.unwrap_or_default()
-}
-
-/// The run path entry that leads from one folder of the result to another.
-pub(super) fn origin_relative(from: &str, to: &str) -> String {
-    let [from, to] = [from, to].map(|folder| folder.split_terminator('/').collect::<Vec<_>>());
-    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
-    let up = vec![".."; from.len() - shared];
-    [&["$ORIGIN"][..], &up, &to[shared..]].concat().join("/")
 }

@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 use anyhow::{Result, bail};
 use globset::GlobSet;
 
-use super::bundle::origin_relative;
 use super::image::{Library, Search};
 use super::probe::Torch;
 use super::unresolved::{self, Missing};
 use super::{Checks, Native, Natives};
 use crate::elf::{HostCode, Symbols, demangle, is_python_symbol};
+use crate::paths::origin_relative;
 use crate::paths::{folder_of, name_of};
 use crate::steps::blocking;
 

@@ -10,7 +10,7 @@ use super::artifacts;
 use super::inputs::Inputs;
 use crate::bakefile::Job;
 use crate::engine::capture::capture;
-use crate::engine::host::{Command, Container, Secret};
+use crate::engine::host::{Command, Container};
 use crate::error::Problem;
 use crate::event::LineBuffer;
 use crate::steps::artifact_checks::Checks;
@@ -76,11 +76,7 @@ impl Script<'_> {
     /// Secrets are read only now, so that a cached job does without them.
     pub(super) fn workplace_with_secrets(&self) -> Result<Workplace> {
         let mut workplace = self.workplace.clone();
-        for declared in &self.job.secrets {
-            let value = secret::read(declared, &self.step.run.environment);
-            let value = value.map_err(|problem| self.step.blame("secret", problem))?.into();
-            workplace.spec.secrets.push(Secret { id: declared.id.clone(), value });
-        }
+        workplace.spec.secrets = secret::of_job(self.step, self.job)?;
         Ok(workplace)
     }
 

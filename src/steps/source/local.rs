@@ -24,12 +24,21 @@ pub struct Folder {
 
 impl Folder {
     /// Its `.dockerignore` does not count, as it would not in an archive of the same folder.
-    pub async fn scan(step: &Step, path: &Path) -> Result<Self> {
+    pub async fn scan(step: &Step, path: &Path, inputs: &[String]) -> Result<Self> {
+        let include = Patterns::from_list(inputs)?;
+        let inputs = inputs.to_vec();
         let (step, root) = (step.clone(), fs_err::canonicalize(step.path(path))?);
         blocking(move || {
-            let selection = Selection { omit: not_inputs(&step, &root), ..Selection::default() };
-            let id = Digest::of_json(&("source", root.to_string_lossy()));
-            let files = hash_listing(step.store(), id, &Listing::of(&root, &selection)?)?;
+            let selection =
+                Selection { include, omit: not_inputs(&step, &root), ..Selection::default() };
+            let id = Digest::of_json(&("source", root.to_string_lossy(), &inputs));
+            let listing = Listing::of(&root, &selection)?;
+            if let Some(pattern) = listing.unmatched.first() {
+                let message = format!("`{}` matches nothing", inputs[pattern.position]);
+                let problem = Problem::invalid(message).hint("patterns are relative to `path`");
+                return Err(step.blame("inputs", problem).into());
+            }
+            let files = hash_listing(step.store(), id, &listing)?;
             Ok(Self { digest: step.store().save_tree(&files)?, root, files })
         })
         .await

@@ -65,7 +65,7 @@ async fn identify(step: &Step, source: &Source) -> Result<(Origin, Shape)> {
     };
     if step.path(path).is_dir() {
         let shape = Shape::of_folder(source).map_err(blame)?;
-        return Ok((Origin::Folder(Folder::scan(step, path).await?), shape));
+        return Ok((Origin::Folder(Folder::scan(step, path, &source.inputs).await?), shape));
     }
     let file = local::file(step, path).await?;
     if let Some(expected) = source.sha256.filter(|&expected| expected != file.sha256) {

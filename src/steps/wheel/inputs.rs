@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::variants::{VariantJob, variant_jobs};
+use super::variants::{VariantJob, merged_jobs, variant_jobs};
 use crate::bakefile::{Base, Layout, Select, Wheel};
 use crate::context::{Node, Tree};
 use crate::digest::Digest;
@@ -15,7 +15,9 @@ use crate::steps::blocking;
 use crate::steps::project_files::with_known_files;
 use crate::steps::step::Step;
 use crate::store::Ingredients;
-use crate::wheel::{self, Contents, Entry, Foundation, Plugin, ProjectFolder, Recipe, Variant};
+use crate::wheel::{
+    self, Contents, Entry, Foundation, Merge, Plugin, ProjectFolder, Recipe, Variant,
+};
 
 pub struct Inputs {
     pub start: Start,
@@ -30,6 +32,7 @@ pub enum Start {
         name: String,
         sha256: Digest,
     },
+    Merge(Merge),
 }
 
 impl Inputs {
@@ -39,25 +42,16 @@ impl Inputs {
             loader: wheel.loader.clone(),
             selects_floor: wheel.select == Select::Floor,
             tag: wheel.tag.clone().map(|tag| (tag, step.definition().place_of("tag"))),
+            wants_manylinux: !wheel.merge.is_empty(),
             ..Recipe::default()
         };
-        for VariantJob { name, folder, job, product } in variant_jobs(step, wheel)? {
-            let facts =
-                serde_json::from_value::<Option<Facts>>(product.facts.clone())?.unwrap_or_default();
-            let variant = Variant {
-                name: name.to_owned(),
-                folder: folder.to_owned(),
-                torch: facts.torch,
-                cxx11_abi: facts.cxx11_abi,
-                gfx: job.variant.gfx.clone(),
-                labels: job.variant.labels.clone(),
-                files: Vec::new(),
-            };
-            let files = contents(step, &product.files, name)
-                .map_err(|problem| step.blame("plugins", problem))?;
-            recipe.plugins.push(Plugin { variant, python: facts.python, files });
-            recipe.external_libraries.extend(facts.unresolved_libraries);
+        for job in variant_jobs(step, wheel)? {
+            let plugin = plugin(step, &job, "plugins", &mut recipe)?;
+            recipe.plugins.push(plugin);
         }
+        let merged = merged_jobs(step, wheel)?.into_iter();
+        let builds = merged.map(|job| plugin(step, &job, "merge", &mut recipe));
+        let builds = builds.collect::<Result<Vec<_>>>()?;
         for (folder, name) in &wheel.files {
             let placed = contents(step, &step.files_of(name)?, name)
                 .and_then(|files| recipe.files.graft(folder, files));
@@ -65,6 +59,12 @@ impl Inputs {
         }
         let start = match &wheel.base {
             Some(base) => find_base(step, base).await?,
+            None if !builds.is_empty() => Start::Merge(Merge {
+                builds,
+                copied_packages: wheel.copy_packages.clone(),
+                version: wheel.version.clone(),
+                selects_floor: recipe.selects_floor,
+            }),
             None => read_project(step, wheel).await?,
         };
         Ok(Self { start, recipe })
@@ -72,20 +72,22 @@ impl Inputs {
 
     pub async fn add_to(&self, step: &Step, ingredients: &mut Ingredients) -> Result<()> {
         let mut trees = vec![("`files`".to_owned(), self.recipe.files.tree()?)];
+        let mut plugins = Vec::from_iter(&self.recipe.plugins);
         match &self.start {
+            Start::Merge(merge) => plugins.extend(&merge.builds),
             Start::Base { name, sha256, .. } => ingredients.add("the base wheel", &(name, sha256)),
             Start::Project(foundation) => {
                 ingredients.add("the project's metadata", &foundation.metadata);
                 trees.push(("the project".into(), foundation.contents.tree()?));
             }
         }
-        for Plugin { variant, python, files } in &self.recipe.plugins {
+        for Plugin { variant, python, files } in &plugins {
             let label = format!("the variant {} in `{}`", variant.name, variant.folder);
             ingredients.add(format!("what is known of {label}"), &(variant, python));
             trees.push((label, files.tree()?));
         }
-        if self.recipe.plugins.len() > 1 {
-            let names = self.recipe.plugins.iter().map(|plugin| &plugin.variant.name);
+        if plugins.len() > 1 {
+            let names = plugins.iter().map(|plugin| &plugin.variant.name);
             ingredients.add("the list of variants", &Vec::from_iter(names));
         }
         ingredients.add("the libraries left unresolved", &self.recipe.external_libraries);
@@ -95,6 +97,30 @@ impl Inputs {
         }
         Ok(())
     }
+}
+
+/// What `variant` made and is for. The libraries that it leaves unresolved go to `recipe`.
+fn plugin(
+    step: &Step,
+    variant: &VariantJob,
+    attribute: &str,
+    recipe: &mut Recipe,
+) -> Result<Plugin> {
+    let &VariantJob { name, folder, job, product } = variant;
+    let facts = serde_json::from_value::<Option<Facts>>(product.facts.clone())?.unwrap_or_default();
+    let variant = Variant {
+        name: name.to_owned(),
+        folder: folder.to_owned(),
+        torch: facts.torch,
+        cxx11_abi: facts.cxx11_abi,
+        gfx: job.variant.gfx.clone(),
+        labels: job.variant.labels.clone(),
+        files: Vec::new(),
+    };
+    let files =
+        contents(step, &product.files, name).map_err(|problem| step.blame(attribute, problem))?;
+    recipe.external_libraries.extend(facts.unresolved_libraries);
+    Ok(Plugin { variant, python: facts.python, files })
 }
 
 /// The files of `tree`, which the step `name` made. A wheel has no links, so each becomes a copy.

@@ -1,6 +1,7 @@
 //! A `wheel`: its key, and from there either its stored result or its assembly and test.
 
 mod inputs;
+mod install;
 mod pack;
 mod test;
 mod variants;
@@ -8,10 +9,11 @@ mod variants;
 use anyhow::Result;
 
 use self::inputs::Inputs;
+use self::test::Test;
 use super::step::{Product, Step};
 use crate::bakefile::Wheel;
 use crate::store::{Ingredients, Stored};
-use crate::wheel::LOADER_TEMPLATE;
+use crate::wheel::{LOADER_TEMPLATE, MERGE_RUNTIME};
 
 const METHOD: &str = "wheel 1";
 
@@ -20,19 +22,20 @@ const OUTSIDE_THE_KEY: [&str; 5] = ["project", "packages", "base", "files", "des
 
 pub async fn run(step: &Step, wheel: &Wheel) -> Result<Product> {
     let inputs = Inputs::gather(step, wheel).await?;
-    let beds = test::beds(step, wheel)?;
+    let test = Test::new(step, wheel)?;
 
     let mut ingredients = Ingredients::new(METHOD);
     ingredients.add_attributes_except(wheel, &OUTSIDE_THE_KEY)?;
     ingredients.add("vbake's loader", &wheel.loader.as_ref().map(|_| LOADER_TEMPLATE));
+    if !wheel.merge.is_empty() {
+        ingredients.add("vbake's way to merge", &(LOADER_TEMPLATE, MERGE_RUNTIME));
+    }
     inputs.add_to(step, &mut ingredients).await?;
-    beds.iter().for_each(|bed| bed.add_to(&mut ingredients));
+    test.add_to(&mut ingredients).await?;
 
     let build = async {
         let packed = pack::pack(step, wheel, inputs).await?;
-        if let Some(command) = &wheel.test {
-            test::run(step, command, &beds, &packed).await?;
-        }
+        test.run(&packed).await?;
         Ok(Stored { files: packed.files, ..Stored::default() })
     };
     let stored = step.memoize(ingredients, build).await?;

@@ -25,6 +25,8 @@ pub struct Packed {
     pub manifest: Manifest,
     /// How the names of its loader's variables begin.
     pub variable_prefix: String,
+    /// What can be imported from it.
+    pub top_level_names: Vec<String>,
     summary: String,
 }
 
@@ -57,6 +59,13 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
             wheel::unpack_base(&path, &name, wheel.version.as_deref(), unpacked.path())
                 .map_err(|error| step.blame("base", Problem::flatten(&error)))?
         }
+        Start::Merge(merge) => {
+            let blame = |problem| step.blame("merge", problem);
+            let merged = merge.run(unpacked.path());
+            let (foundation, warnings) = merged.map_err(|error| blame(Problem::flatten(&error)))?;
+            warnings.into_iter().for_each(|warning| step.reporter.warn(warning));
+            foundation
+        }
     };
     let assembly = Assembly::new(foundation, inputs.recipe)?;
     assembly.warnings.iter().for_each(|warning| step.reporter.warn(warning.clone()));
@@ -88,6 +97,7 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
         files,
         name,
         variable_prefix: wheel::variable_prefix(project),
+        top_level_names: assembly.top_level_names(),
         manifest: assembly.manifest,
         summary,
     })

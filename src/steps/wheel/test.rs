@@ -7,44 +7,35 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use tokio::time::timeout;
 
+use super::install;
 use super::pack::Packed;
-use super::variants::{VariantJob, variant_job, variant_jobs};
+use super::variants::{VariantJob, merged_jobs, variant_job, variant_jobs};
 use crate::bakefile::{Base, Job, Wheel};
+use crate::context::Tree;
 use crate::digest::Digest;
-use crate::engine::host::{Command, Container};
 use crate::error::Problem;
 use crate::event::LineBuffer;
+use crate::steps::secret;
 use crate::steps::step::Step;
 use crate::steps::transfer::{Parcel, run_logged, upload};
 use crate::steps::workplace::{Site, Visit, Workplace};
 use crate::store::Ingredients;
 use crate::units;
 
-const UNPACK: &str = include_str!("unpack.py");
+const DEFAULT_TEST: &str = include_str!("default_test.py");
+const PROJECT_FOLDER: &str = "project";
 
-/// Takes the wheel's name, and [`UNPACK`].
-const INSTALL: &str = r#"
-exec 2>&1
-if ! command -v python3 >/dev/null; then
-  mkdir site && exec unzip -q "./$1" -d site
-elif python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("pip"))'; then
-  export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0
-  exec python3 -m pip install --quiet --no-deps --no-index --no-compile --no-cache-dir \
-    --disable-pip-version-check --target site "./$1"
-else
-  exec python3 -c "$2" "./$1" site
-fi
-"#;
-
-/// Runs its arguments in an empty folder, where nothing can stand in for the installed wheel.
-const WITH_WHEEL: &str = r#"
-export VBAKE_WHEEL_DIR="$PWD/site"
-export PYTHONPATH="$PWD/site${PYTHONPATH:+:$PYTHONPATH}" PATH="$PWD/site/bin:$PATH"
-mkdir test && cd test && exec "$@" 2>&1
-"#;
+pub struct Test<'a> {
+    step: &'a Step,
+    wheel: &'a Wheel,
+    /// None if the wheel has no test.
+    beds: Vec<Bed<'a>>,
+    /// What `test-project` names, in its folder.
+    project: Tree,
+}
 
 /// One place in which the test runs.
-pub struct Bed<'a> {
+struct Bed<'a> {
     name: &'a str,
     job: &'a Job,
     workplace: Workplace,
@@ -52,11 +43,12 @@ pub struct Bed<'a> {
 }
 
 /// The variants that declare torch, or else all, or else the job that built the base.
-pub fn beds<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<Bed<'a>>, Problem> {
-    if wheel.test.is_none() {
+fn beds<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<Bed<'a>>, Problem> {
+    if !wheel.is_tested() {
         return Ok(Vec::new());
     }
-    let mut jobs = variant_jobs(step, wheel)?;
+    let mut jobs = merged_jobs(step, wheel)?;
+    jobs.extend(variant_jobs(step, wheel)?);
     if jobs.iter().any(|variant| variant.job.variant.torch.is_some()) {
         jobs.retain(|variant| variant.job.variant.torch.is_some());
     }
@@ -77,16 +69,110 @@ pub fn beds<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<Bed<'a>>, Proble
     Ok(jobs.into_iter().filter(|variant| seen.insert(variant.name)).filter_map(bed).collect())
 }
 
-pub async fn run(step: &Step, command: &str, beds: &[Bed<'_>], packed: &Packed) -> Result<()> {
-    step.enter_stage("test");
-    let tests = beds
-        .iter()
-        .map(|bed| bed.workplace.enter(step, move |visit| bed.test(step, visit, command, packed)));
-    try_join_all(tests).await.map(drop)
+impl<'a> Test<'a> {
+    pub fn new(step: &'a Step, wheel: &'a Wheel) -> Result<Self, Problem> {
+        let mut project = Tree::default();
+        if let Some(name) = &wheel.test_project {
+            let placed =
+                step.files_of(name).and_then(|files| project.graft(PROJECT_FOLDER, &files));
+            placed.map_err(|problem| step.blame("test-project", problem))?;
+        }
+        Ok(Self { step, wheel, beds: beds(step, wheel)?, project })
+    }
+
+    pub async fn add_to(&self, ingredients: &mut Ingredients) -> Result<()> {
+        self.beds.iter().for_each(|bed| bed.add_to(ingredients));
+        if self.wheel.is_tested() && self.wheel.test.is_none() {
+            ingredients.add("vbake's default test", &DEFAULT_TEST);
+        }
+        // An empty list is no attribute to the key, and still has dependencies installed.
+        if self.wheel.tests_with_dependencies() {
+            ingredients.add("whether the test has its dependencies", &true);
+        }
+        if !self.project.is_empty() {
+            let project = self.project.clone();
+            let digest = self.step.with_store(move |store| store.save_tree(&project)).await?;
+            ingredients.add_digest("`test-project`", digest);
+        }
+        Ok(())
+    }
+
+    pub async fn run(&self, packed: &Packed) -> Result<()> {
+        if self.beds.is_empty() {
+            return Ok(());
+        }
+        self.step.enter_stage("test");
+        let tests = self.beds.iter().map(async |bed| {
+            let mut workplace = bed.workplace.clone();
+            // They may hold the address of the index that has the dependencies.
+            if self.wheel.tests_with_dependencies() {
+                workplace.spec.secrets = secret::of_job(self.step, bed.job)?;
+            }
+            let values = workplace.spec.secrets.iter().map(|secret| &*secret.value);
+            let lines = LineBuffer::masking(values)?;
+            workplace.enter(self.step, |visit| self.run_in(bed, visit, packed, &lines)).await
+        });
+        try_join_all(tests).await.map(drop)
+    }
+
+    async fn run_in(
+        &self,
+        bed: &Bed<'_>,
+        visit: Visit,
+        packed: &Packed,
+        lines: &LineBuffer,
+    ) -> Result<()> {
+        let (step, container, name) = (self.step, &*visit.container, bed.name);
+        let fail = |message: String| step.blame("test", Problem::failed(message));
+        // The beds share one log, so each line says whose it is.
+        let prefix = format!("[{name}] ");
+        let run = |command| run_logged(step, container, command, lines, &prefix);
+
+        step.reporter.activity(format!("testing under {name}"));
+        let parcels = [&packed.files, &self.project].map(|files| Parcel::stored(files.clone()));
+        upload(step.store(), container, parcels.into()).await?;
+        if run(install::install(self.wheel, packed)).await? != 0 {
+            bail!(fail(format!("the wheel does not install under {name}")));
+        }
+        let arguments = self.arguments(bed, packed, container.workdir());
+        let mut command = install::with_wheel(self.wheel, packed, arguments);
+        command.env.extend(bed.variables(packed));
+        let limit = bed.job.timeout.unwrap_or(Duration::MAX);
+        let Ok(ended) = timeout(limit, run(command)).await else {
+            let message =
+                format!("its test timed out under {name} after {}", units::duration(limit));
+            bail!(fail(message).hint("raise that job's `timeout`"));
+        };
+        let code = ended?;
+        if code != 0 {
+            let message = format!("its test failed under {name} with exit code {code}");
+            bail!(fail(message).hint(match self.wheel.tests_with_dependencies() {
+                true =>
+                    "no wheel was written; if only the test needs a package, name it in \
+                         `test-requires` (`--test-requires`)",
+                false => "no wheel was written",
+            }));
+        }
+        step.reporter.line(format!("{prefix}passed")).await
+    }
+
+    fn arguments(&self, bed: &Bed, packed: &Packed, workdir: &str) -> Vec<String> {
+        let Some(script) = &self.wheel.test else {
+            let own = packed.manifest.variants.iter().filter(|variant| variant.name == bed.name);
+            let libraries = own.flat_map(|own| &own.files).filter(|file| file.is_library());
+            let program = ["python3", "-c", DEFAULT_TEST].map(str::to_owned);
+            return program.into_iter().chain(libraries.map(|file| file.path.clone())).collect();
+        };
+        let script = match self.wheel.test_project {
+            Some(_) => script.replace("{project}", &format!("{workdir}/{PROJECT_FOLDER}")),
+            None => script.clone(),
+        };
+        bed.job.shell.iter().cloned().chain([script]).collect()
+    }
 }
 
 impl Bed<'_> {
-    pub fn add_to(&self, ingredients: &mut Ingredients) {
+    fn add_to(&self, ingredients: &mut Ingredients) {
         let Job { env, user, shell, network, mounts, devices, .. } = self.job;
         if let Some(fingerprint) = self.fingerprint {
             ingredients.add_digest(format!("the fingerprint of {}", self.name), fingerprint);
@@ -99,31 +185,6 @@ impl Bed<'_> {
                 ingredients.add(label, &(&existing.image, &existing.env, settings))
             }
         }
-    }
-
-    async fn test(&self, step: &Step, visit: Visit, script: &str, packed: &Packed) -> Result<()> {
-        let (container, name) = (&*visit.container, self.name);
-        let fail = |message: String| step.blame("test", Problem::failed(message));
-        step.reporter.activity(format!("testing under {name}"));
-        upload(step.store(), container, vec![Parcel::stored(packed.files.clone())]).await?;
-        if self.run(step, container, Command::script(INSTALL, [&packed.name, UNPACK])).await? != 0 {
-            bail!(fail(format!("the wheel does not install under {name}")));
-        }
-        let mut command =
-            Command::script(WITH_WHEEL, self.job.shell.iter().map(String::as_str).chain([script]));
-        command.env = self.variables(packed);
-        let limit = self.job.timeout.unwrap_or(Duration::MAX);
-        let Ok(ended) = timeout(limit, self.run(step, container, command)).await else {
-            let message =
-                format!("its test timed out under {name} after {}", units::duration(limit));
-            bail!(fail(message).hint("raise that job's `timeout`"));
-        };
-        let code = ended?;
-        if code != 0 {
-            let message = format!("its test failed under {name} with exit code {code}");
-            bail!(fail(message).hint("no wheel was written"));
-        }
-        step.reporter.line(format!("[{name}] passed")).await
     }
 
     /// The loader is told only what it could not find out in this container.
@@ -139,11 +200,5 @@ impl Bed<'_> {
         }
         variables.retain(|(name, _)| !self.job.env.contains_key(name));
         variables
-    }
-
-    /// The beds share one log, so each line says whose it is.
-    async fn run(&self, step: &Step, container: &dyn Container, command: Command) -> Result<i64> {
-        let prefix = format!("[{}] ", self.name);
-        run_logged(step, container, command, &LineBuffer::default(), &prefix).await
     }
 }

@@ -58,7 +58,7 @@ fn variant_lines(variant: &Variant) -> Vec<String> {
 }
 
 /// Python reads every JSON string as the same text.
-fn text(value: &str) -> String {
+pub fn text(value: &str) -> String {
     serde_json::Value::from(value).to_string()
 }
 

@@ -4,6 +4,7 @@ mod manylinux;
 mod platform;
 mod python;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -25,6 +26,15 @@ pub struct Tag {
 }
 
 impl Tag {
+    /// One that has every member of `tags`, if there are any.
+    pub fn union<'a>(tags: impl IntoIterator<Item = &'a Self> + Clone) -> Option<Self> {
+        let all = |part: fn(&Self) -> &Vec<String>| {
+            Vec::from_iter(BTreeSet::from_iter(tags.clone().into_iter().flat_map(part).cloned()))
+        };
+        let (pythons, abis) = (all(|tag| &tag.pythons), all(|tag| &tag.abis));
+        (!abis.is_empty()).then(|| Self { pythons, abis, platforms: all(|tag| &tag.platforms) })
+    }
+
     pub fn combinations(&self) -> Vec<String> {
         let mut all = Vec::new();
         for python in &self.pythons {
@@ -113,6 +123,12 @@ impl Evidence<'_> {
         let (pythons, abis) = Python::new(self.natives).derive(base, oldest_python)?;
         let platforms = Platform::new(self).derive(base.map(|base| &base.platforms[..]))?;
         Ok(Tag { pythons, abis, platforms })
+    }
+
+    /// The oldest manylinux platform that is true once torch and drivers bring their libraries, or
+    /// why there is none.
+    pub fn manylinux(&self) -> Result<Vec<String>, String> {
+        Platform::new(self).manylinux()
     }
 
     /// The libraries that the binaries need and the wheel does not hold.

@@ -94,6 +94,19 @@ impl<'a> Platform<'a> {
         }])
     }
 
+    pub fn manylinux(&self) -> Result<Vec<String>, String> {
+        let Some(machine) = self.machine().map_err(|mixed| mixed.message)? else {
+            return Ok(vec!["any".to_owned()]);
+        };
+        let demands = self.natives.iter().flat_map(|native| self.demands(native));
+        let policy =
+            demands.filter_map(|(policy, _)| policy).fold(manylinux::OLDEST_DERIVED, u32::max);
+        let platforms = vec![format!("manylinux_2_{policy}_{machine}")];
+        let mut verdict = Verdict::default();
+        self.judge(&platforms, &mut verdict);
+        verdict.faults.into_iter().next().map_or(Ok(platforms), Err)
+    }
+
     pub fn judge(&self, platforms: &[String], verdict: &mut Verdict) {
         let Some(first) = self.natives.first() else { return };
         if let Err(mixed) = self.machine() {

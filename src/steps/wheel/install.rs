@@ -1,0 +1,68 @@
+//! The commands that install a wheel in a test's container, and run something with it.
+
+use super::pack::Packed;
+use crate::bakefile::Wheel;
+use crate::engine::host::Command;
+use crate::wheel::VENV_SCRIPT;
+
+const UNPACK: &str = include_str!("unpack.py");
+const INSTALLED_FIRST: &str = include_str!("installed_first.py");
+
+/// Takes the wheel's name, and [`UNPACK`].
+const INSTALL_ALONE: &str = r#"
+exec 2>&1
+if ! command -v python3 >/dev/null; then
+  mkdir site && exec unzip -q "./$1" -d site
+elif python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("pip"))'; then
+  export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0
+  exec python3 -m pip install --quiet --no-deps --no-index --no-compile --no-cache-dir \
+    --disable-pip-version-check --target site "./$1"
+else
+  exec python3 -c "$2" "./$1" site
+fi
+"#;
+
+/// Takes the wheel's name, [`VENV_SCRIPT`] and requirements. The wheel goes in by itself first, or
+/// pip would be content with the same version in the image.
+const INSTALL_WITH_DEPENDENCIES: &str = r#"
+exec 2>&1
+set -e
+wheel=./$1
+python3 -c "$2" env
+shift 2
+ln -s env/lib/python*/site-packages site
+export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
+install() { env/bin/python -m pip install --no-compile --no-cache-dir "$@"; }
+install --no-deps --ignore-installed "$wheel"
+install --constraint env/constraints.txt -- "$wheel" "$@"
+"#;
+
+/// Takes [`INSTALLED_FIRST`] or nothing, and runs its other arguments in an empty folder, where
+/// nothing can stand in for the installed wheel.
+const WITH_WHEEL: &str = r#"
+site=$PWD/site
+[ -z "$1" ] || printf %s "$1" >site/sitecustomize.py
+shift
+if [ -d env ]; then
+  site=$PWD/$(readlink site)
+  export VIRTUAL_ENV="$PWD/env" PATH="$PWD/env/bin:$PATH"
+fi
+export VBAKE_WHEEL_DIR="$site" PYTHONPATH="$site${PYTHONPATH:+:$PYTHONPATH}" PATH="$site/bin:$PATH"
+mkdir test && cd test && exec "$@" 2>&1
+"#;
+
+pub fn install(wheel: &Wheel, packed: &Packed) -> Command {
+    if !wheel.tests_with_dependencies() {
+        return Command::script(INSTALL_ALONE, [&packed.name, UNPACK]);
+    }
+    let requirements = wheel.test_requires.iter().flatten().map(String::as_str);
+    let arguments = [&packed.name, VENV_SCRIPT].into_iter().chain(requirements);
+    Command::script(INSTALL_WITH_DEPENDENCIES, arguments)
+}
+
+pub fn with_wheel(wheel: &Wheel, packed: &Packed, arguments: Vec<String>) -> Command {
+    let guard = wheel.test_project.as_ref().map_or("", |_| INSTALLED_FIRST);
+    let mut command = Command::script(WITH_WHEEL, [guard.to_owned()].into_iter().chain(arguments));
+    command.env.push(("VBAKE_WHEEL_NAMES".into(), packed.top_level_names.join(" ")));
+    command
+}
