@@ -5,6 +5,7 @@
 
 mod cli;
 
+mod scaffold;
 mod steps;
 mod ui;
 

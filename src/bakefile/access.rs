@@ -134,7 +134,7 @@ impl Accesses {
 
     fn of_job(&mut self, job: &Job, environment: &Environment) {
         self.read("context", [&job.context]);
-        self.write("dest", [&job.dest]);
+        self.write("dest", &job.dest);
         self.of_secrets(&job.secrets, environment);
         self.read("mounts", job.mounts.iter().map(|mount| &mount.from));
         self.write(

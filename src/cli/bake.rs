@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::session::{self, Session};
 use super::{definition, targets};
 use crate::atomic;
-use crate::bakefile::Fallback;
+use crate::bakefile::{Bakefile, Fallback};
 use crate::environment::Environment;
 use crate::event::Outcome;
 use crate::plan::{Plan, Selector};
@@ -37,9 +37,10 @@ pub enum Flavour {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     #[command(flatten)]
-    definition: definition::Args,
+    pub definition: definition::Args,
 
     #[command(flatten)]
     running: Running,
@@ -103,14 +104,33 @@ struct Reports {
     timeline: Option<PathBuf>,
 }
 
+impl Args {
+    pub fn is_dry_run(&self) -> bool {
+        self.running.dry_run
+    }
+}
+
 pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<ExitCode> {
-    let Args { definition, running, session, reports } = args;
-    let (fallback, execution) = match flavour {
-        Flavour::Bake => (Fallback::Refuse, Execution::FailFast),
-        Flavour::Matrix => (Fallback::WheelsAndJobs, Execution::DeferError),
+    let fallback = match flavour {
+        Flavour::Bake => Fallback::Refuse,
+        Flavour::Matrix => Fallback::WheelsAndJobs,
     };
-    let Some(bakefile) = targets::load(&definition, &session, environment, fallback)? else {
-        return Ok(ExitCode::SUCCESS);
+    match targets::load(&args.definition, &args.session, environment, fallback)? {
+        Some(bakefile) => build(args, bakefile, flavour, environment),
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+pub fn build(
+    args: Args,
+    bakefile: Bakefile,
+    flavour: Flavour,
+    environment: &Environment,
+) -> Result<ExitCode> {
+    let Args { definition, running, session, reports } = args;
+    let execution = match flavour {
+        Flavour::Bake => Execution::FailFast,
+        Flavour::Matrix => Execution::DeferError,
     };
     target::check_destinations(&bakefile, environment.working_dir())?;
     let targets = target::Settings {

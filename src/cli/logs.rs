@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::generated::own_or_last;
 use super::session::open_store;
 use super::{definition, one_name, only_step};
 use crate::bakefile::Fallback;
@@ -25,7 +26,8 @@ pub fn run(args: &Args, environment: &Environment) -> Result<ExitCode> {
     let mut name = args.definition.names[0].clone();
     // The definition is read only to explain a miss: it may be the very thing that is broken.
     if !log_of(&name).exists() {
-        let Some(bakefile) = args.definition.load(environment, Fallback::Refuse)? else {
+        let Some((bakefile, _)) = own_or_last(&args.definition, environment, Fallback::Refuse)?
+        else {
             return Ok(ExitCode::SUCCESS);
         };
         name = only_step(&bakefile)?.name.clone();

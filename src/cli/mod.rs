@@ -6,6 +6,7 @@ mod builder;
 mod cache;
 mod definition;
 mod doctor;
+mod generated;
 mod imagetools;
 mod init;
 mod logs;
@@ -14,6 +15,7 @@ mod plugin;
 mod session;
 mod shell;
 mod targets;
+mod wheel;
 mod why;
 
 use std::process::ExitCode;
@@ -27,6 +29,7 @@ use crate::error::{Fault, Problem};
 use crate::ui;
 
 const EXAMPLES: &str = "Examples:
+  vbake wheel                      Make one wheel of this project, for torch 2.6 to 2.10
   vbake init                       Write a first definition for a torch extension
   vbake matrix                     Build every variant, and the wheel
   vbake bake --push release        Do what `docker buildx bake` would
@@ -45,6 +48,8 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
+    /// Make one wheel for several versions of torch, from a project as it stands
+    Wheel(wheel::Args),
     /// Build images, jobs and wheels, as `docker buildx bake` would
     #[command(after_help = bake::BAKE_EXAMPLES)]
     Bake(bake::Args),
@@ -92,6 +97,7 @@ fn run() -> Result<ExitCode> {
         return ui::print(plugin::metadata()).map(|()| ExitCode::SUCCESS);
     }
     match Cli::parse_from(arguments).command {
+        Command::Wheel(args) => wheel::run(args, &environment),
         Command::Bake(args) => bake::run(args, bake::Flavour::Bake, &environment),
         Command::Matrix(args) => bake::run(args, bake::Flavour::Matrix, &environment),
         Command::Audit(args) => audit::run(args),

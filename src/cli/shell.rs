@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use anyhow::Result;
 use futures::FutureExt;
 
+use super::generated::own_or_last;
 use super::session::{self, Session};
 use super::{definition, one_name, only_step};
 use crate::bakefile::{Definition, Fallback, Kind};
@@ -36,7 +37,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
-    let Some(bakefile) = args.definition.load(environment, Fallback::Refuse)? else {
+    let Some((bakefile, environment)) =
+        own_or_last(&args.definition, environment, Fallback::Refuse)?
+    else {
         return Ok(ExitCode::SUCCESS);
     };
     let job = only_step(&bakefile)?;
@@ -58,7 +61,7 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     };
     let options = Options::new(Purpose::Shell(job.name.clone(), terminal));
     let finished =
-        Session::new(args.session, environment)?.run(Plan::new(bakefile, &[], &[])?, options)?;
+        Session::new(args.session, &environment)?.run(Plan::new(bakefile, &[], &[])?, options)?;
     Ok(match last_code.load(Ordering::Relaxed) {
         0 => finished.conclude(),
         code => ExitCode::from(code),

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::definition;
+use super::generated::own_or_last;
 use super::session::{self, Session};
 use crate::bakefile::Fallback;
 use crate::environment::Environment;
@@ -25,10 +26,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
-    let Some(bakefile) = args.definition.load(environment, Fallback::WheelsAndJobs)? else {
+    let Some((bakefile, environment)) =
+        own_or_last(&args.definition, environment, Fallback::WheelsAndJobs)?
+    else {
         return Ok(ExitCode::SUCCESS);
     };
-    let session = Session::new(args.session, environment)?;
+    let session = Session::new(args.session, &environment)?;
     let finished = session.run(Plan::new(bakefile, &[], &[])?, Options::new(Purpose::Forecast))?;
     ui::print(summary::forecast(&finished.outcomes()))?;
     Ok(finished.conclude())

@@ -27,6 +27,7 @@ pub use manifest::{Manifest, Variant};
 pub use merge::{Merge, RUNTIME as MERGE_RUNTIME};
 pub use plugins::Plugin;
 pub use project::{ProjectFolder, read_project};
+pub use record::headers;
 
 /// Makes the environment in which a wheel is built or tested, in a container.
 pub const VENV_SCRIPT: &str = include_str!("venv.py");

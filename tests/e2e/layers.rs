@@ -8,7 +8,7 @@ use regex::Regex;
 /// A module may import from the rows below its own.
 const ROWS: [&[&str]; 9] = [
     &["cli"],
-    &["steps", "ui"],
+    &["scaffold", "steps", "ui"],
     &["schedule"],
     &["event", "store"],
     &["plan"],

@@ -45,8 +45,8 @@ schema! {
         "disk" => disk: Option<Bytes>,
         "timeout" => timeout: Option<Duration>,
         "retries" => retries: u32,
-        /// `out/NAME` unless it is set.
-        "dest" => dest: PathBuf,
+        /// `out/NAME` unless it is set, and none if it is set to nothing.
+        "dest".written(String::canonical) => dest: Option<PathBuf>,
     }
 }
 

@@ -58,8 +58,9 @@ pub(super) fn read(
     block: &Place,
     context: &Context,
 ) -> Outcome<Body> {
-    if let Some(dest) = dest(name, settings) {
-        settings.set("dest", Value::verbatim(&dest));
+    match dest(name, settings) {
+        Some(dest) => settings.set("dest", Value::verbatim(&dest)),
+        None => settings.remove("dest"),
     }
     Ok(match settings.kind {
         Kind::Target => Body::Target(Target::resolve(settings, block, context)?.into()),
@@ -71,6 +72,7 @@ pub(super) fn read(
 
 fn dest(name: &str, settings: &Settings) -> Option<String> {
     match (settings.text("dest"), settings.kind) {
+        (Some(""), Kind::Job) => None,
         (Some(dest), _) => Some(dest.to_owned()),
         (None, Kind::Job) => Some(format!("out/{name}")),
         (None, Kind::Wheel) => Some("dist".to_owned()),

@@ -64,7 +64,9 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
         }
         _ => step.memoize(ingredients(&script, fingerprint)?, script.run()).await?,
     };
-    step.publish(&stored.files, &job.dest).await?;
+    if let Some(dest) = &job.dest {
+        step.publish(&stored.files, dest).await?;
+    }
     let workplace = Some(Arc::new(workplace));
     let Stored { files, facts, .. } = stored;
     Ok(Product { files, facts, workplace, fingerprint, ..Product::default() })

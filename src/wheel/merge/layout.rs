@@ -237,7 +237,8 @@ impl<'a> Layout<'a> {
         libraries.count() == self.files[path].len() && !is_metadata(path)
     }
 
-    fn dependents(&self, path: &str) -> &[&'a str] {
+    /// The files that need a library with the name of `path`.
+    pub fn dependents(&self, path: &str) -> &[&'a str] {
         self.needed_by.get(name_of(path)).map_or(&[], Vec::as_slice)
     }
 }

@@ -24,6 +24,8 @@ use crate::error::Problem;
 use crate::paths::{folder_of, origin_relative};
 
 pub const RUNTIME: &str = include_str!("runtime.py");
+/// torch loads its own, before any file of the wheel runs.
+const OPENMP: &str = "libgomp.so.1";
 const ORIGIN: &str = "`merge`";
 
 /// What `merge` takes from the definition.
@@ -196,6 +198,10 @@ impl<'a> Output<'a> {
 
     fn finish(mut self, selects_floor: bool) -> Result<(Contents, Manifest)> {
         let mut manifest = Manifest::default();
+        let has_torch = self.builds.iter().all(|build| build.variant.torch.is_some());
+        if has_torch && !self.layout.dependents(OPENMP).is_empty() {
+            manifest.external_libraries.push(OPENMP.into());
+        }
         for (build, moved) in self.builds.iter().zip(&self.moved) {
             let mut files = plugins::describe(build)?;
             files.retain(|file| file.is_library() || moved.contains_key(&*file.name));

@@ -1,19 +1,12 @@
-//! `vbake init`: a first definition for a torch extension, and whatever else its project lacks.
-
-mod requirements;
-mod setup;
-mod sources;
-
-use std::process::ExitCode;
+//! The draft for a project that has no build of its own, or that is written for vbake's loader.
 
 use anyhow::{Result, bail};
 
-use self::sources::Sources;
-use crate::environment::Environment;
+use super::project::Project;
+use super::sources::Sources;
+use super::{DEFINITION, Draft, fill};
 use crate::error::Problem;
-use crate::{atomic, ui};
 
-const DEFINITION: &str = "vbake.hcl";
 const DOCKERFILE: &str = "Dockerfile.torch";
 
 const SETUP_BUILD: &str = "\
@@ -28,55 +21,28 @@ const PLAIN_BUILD: &str = "\
       $(find csrc -name '*.cpp' -o -name '*.cc' | sort) \\
       -L$prefix/lib -lc10 -ltorch_cpu -o build/libops.so";
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  vbake init my-ops && vbake matrix")]
-pub struct Args {
-    /// The project's name, if pyproject.toml gives none [default: the folder's name].
-    /// With a setup.py, its main package [default: found among the folders]
-    name: Option<String>,
-}
-
-/// What is to be written and said, settled before any of it is.
-struct Draft {
-    /// Paths and texts. The definition comes last, so that a run which fails can be repeated.
-    files: Vec<(String, String)>,
-    notes: Vec<String>,
-}
-
-pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
-    let root = environment.working_dir();
-    let sources = Sources(root);
-    if sources.has(DEFINITION) {
-        let problem = Problem::invalid(format!("there is already a `{DEFINITION}` here"));
-        bail!(problem.hint("move it away to start again"));
+/// Whether vbake compiles and packs the project itself, and not through a build backend.
+pub fn suits(sources: &Sources, project: &Project) -> bool {
+    let builds_itself = sources.has("setup.py") || project.compiles;
+    let is_empty = || !project.has_native_source && !sources.has_python_source();
+    match builds_itself {
+        true => sources.has("setup.py") && calls_loader(sources, project),
+        false => sources.has("csrc") || is_empty(),
     }
-    let Draft { files, notes } = match sources.has("setup.py") && !is_made_for_vbake(&sources)? {
-        true => setup::draft(&sources, args.name)?,
-        false => draft(&sources, args.name)?,
-    };
-    for (path, text) in files.into_iter().filter(|(path, _)| !sources.has(path)) {
-        atomic::write(&root.join(&path), text)?;
-        ui::note(&format!("wrote {path}"));
-    }
-    notes.iter().for_each(|note| ui::note(note));
-    ui::note("Next, `vbake matrix` builds the wheel into dist/.");
-    Ok(ExitCode::SUCCESS)
 }
 
-/// Whether the project declares itself in pyproject.toml and already calls the loader.
-fn is_made_for_vbake(sources: &Sources) -> Result<bool> {
-    Ok(declared_name(sources)?.is_some_and(|name| {
-        let folder = package_folder(sources, &package_name(&name));
+fn calls_loader(sources: &Sources, project: &Project) -> bool {
+    project.name().is_some_and(|name| {
+        let folder = package_folder(sources, &package_name(name));
         let has_own = ["plugin.py", "plugin/__init__.py"].map(|it| format!("{folder}/{it}"));
         let text = sources.text(&format!("{folder}/__init__.py"));
         (text.contains(".plugin import") || text.contains("import plugin"))
             && !has_own.iter().any(|path| sources.has(path))
-    }))
+    })
 }
 
-/// The draft for a project that vbake packs by itself.
-fn draft(sources: &Sources, given: Option<String>) -> Result<Draft> {
-    let declared = declared_name(sources)?;
+pub fn draft(sources: &Sources, project: &Project, given: Option<String>) -> Result<Draft> {
+    let declared = project.name().map(str::to_owned);
     if declared.is_none() && sources.has("pyproject.toml") {
         let problem = Problem::invalid("`pyproject.toml` names no project");
         bail!(problem.hint("give it a `[project]` table with a `name` and a `version`"));
@@ -92,7 +58,9 @@ fn draft(sources: &Sources, given: Option<String>) -> Result<Draft> {
         false => (r#"["csrc"]"#, PLAIN_BUILD),
     };
     let check = match needs_sample {
-        true => "import torch; assert torch.ops.@PACKAGE@.double(torch.ones(3)).sum() == 6",
+        true => {
+            &format!("import torch; assert torch.ops.{package}.double(torch.ones(3)).sum() == 6")
+        }
         false => "print(plugin.variants())",
     };
     let values = [
@@ -109,7 +77,7 @@ fn draft(sources: &Sources, given: Option<String>) -> Result<Draft> {
         (true, DOCKERFILE, include_str!("templates/Dockerfile.in")),
         (true, DEFINITION, include_str!("templates/vbake.hcl.in")),
     ];
-    let files = files.into_iter().filter(|(is_wanted, ..)| *is_wanted);
+    let files = files.into_iter().filter(|(is_wanted, path, _)| *is_wanted && !sources.has(path));
     let files = files.map(|(_, path, template)| (path.to_owned(), fill(template, &values)));
     let note = has_package.then(|| {
         format!(
@@ -118,10 +86,6 @@ fn draft(sources: &Sources, given: Option<String>) -> Result<Draft> {
         )
     });
     Ok(Draft { files: files.collect(), notes: note.into_iter().collect() })
-}
-
-fn fill(template: &str, values: &[(&str, &str)]) -> String {
-    values.iter().fold(template.to_owned(), |text, (key, value)| text.replace(key, value))
 }
 
 fn package_name(project: &str) -> String {
@@ -147,14 +111,4 @@ fn project_name(sources: &Sources, known: Option<String>) -> Result<String> {
         bail!(problem.hint("choose a name such as `my-ops`, as in `vbake init my-ops`"));
     }
     Ok(name)
-}
-
-fn declared_name(sources: &Sources) -> Result<Option<String>> {
-    let path = sources.0.join("pyproject.toml");
-    if !path.exists() {
-        return Ok(None);
-    }
-    let table: toml::Table = toml::from_str(&fs_err::read_to_string(path)?)
-        .map_err(|error| Problem::invalid(format!("cannot read `pyproject.toml`: {error}")))?;
-    Ok(table.get("project").and_then(|project| project.get("name")?.as_str()).map(str::to_owned))
 }

@@ -1,0 +1,127 @@
+"""Has the backend of project/ build its wheel with this torch, and unpacks that into wheel/."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+HERE = Path.cwd()
+COMPILER_CALLS = HERE / "compiler-calls"
+COMPILERS = "cc c++ gcc g++ clang clang++ gfortran nvcc hipcc".split()
+TOOL = "add its conda-forge package with `--system-package NAME`, or put it in your `--image`"
+# What a failed build may print, and what to do about it.
+ADVICE = {
+    r"CUDA_HOME|ROCM_HOME|(?:nvcc|hipcc)\S* ?(?:command )?not found|directory: '\S*(?:nvcc|hipcc)'"
+    r"|cannot find the CUDA|No CMAKE_(?:CUDA|HIP)_COMPILER|find nvcc|error: (?:cuda|hip/)\S*\.h": (
+        "the project needs CUDA or ROCm: name its targets with `--gpu`, and an `--image` that has "
+        "their compiler. If it has a switch for a CPU build, set that with `--env`"
+    ),
+    r"No module named '(\w+)": "the build imports `{0}`: add its package with `--build-requires {0}`",
+    r"unable to detect version": "set the version with `--env SETUPTOOLS_SCM_PRETEND_VERSION=...`",
+    r"fatal error: (\S+): No such file": "the header `{0}` is missing: " + TOOL,
+    r"cannot find -l([\w.+-]+)|Could NOT find (\w+)|configuration file provided by \"(\w+)": (
+        "the library `{0}` is missing: " + TOOL
+    ),
+    r"(?m)([\w.+-]+): (?:command )?not found$|No such file or directory: '([\w+-]+)'"
+    r"|command '([\w+-]+)' failed: No such|(\w+) must be installed": (
+        "the program `{0}` is missing: " + TOOL
+    ),
+}
+printed: list[str] = []
+
+
+def fail(message: str) -> NoReturn:
+    sys.exit(f"vbake: {message}")
+
+
+def run(
+    command: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+) -> None:
+    variables = {**os.environ, **(extra_environ or {})}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=cwd, env=variables, **pipes) as process:  # type: ignore[call-overload]
+        for line in process.stdout:
+            printed.append(line.decode(errors="replace"))
+            del printed[:-500]
+            print(printed[-1], end="", flush=True)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+
+
+def install(requirements: Iterable[str]) -> None:
+    """Leaves torch as it is, whichever version the project builds its own releases with."""
+    wanted = [each for each in requirements if not re.match(r"(?i)\s*(torch\s*([^\w.-]|$)|$)", each)]
+    options = ["--quiet", "--no-cache-dir", "--no-compile", "--disable-pip-version-check"]
+    pip = [sys.executable, "-m", "pip", "install", *options, "--constraint", "venv/constraints.txt"]
+    if wanted and subprocess.run([*pip, "--", *sorted(wanted)], check=False).returncode:
+        fail(f"pip cannot install the build requirements beside this torch: {', '.join(wanted)}")
+    importlib.invalidate_caches()
+
+
+def note_compiler_calls() -> None:
+    """Puts a script before each compiler, as a backend may pack a wheel that it did not build."""
+    folder = HERE / "compilers"
+    folder.mkdir()
+    chosen = {name: os.environ.get(name, "") for name in ("CC", "CXX")}
+    for compiler in [*COMPILERS, *chosen.values()]:
+        if real := shutil.which(compiler):
+            script = folder / Path(compiler).name
+            note = f'case " $* " in *" -o "* | *" -c "*) : >{shlex.quote(str(COMPILER_CALLS))} ;; esac'
+            script.write_text(f'#!/bin/sh\n{note}\nexec {shlex.quote(real)} "$@"\n')
+            script.chmod(0o755)
+    os.environ.update({name: Path(it).name for name, it in chosen.items() if shutil.which(it)})
+    os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+
+
+def build() -> str:
+    install(["build", *os.environ["VBAKE_BUILD_REQUIRES"].splitlines()])
+    frontend = importlib.import_module("build")
+    try:
+        builder = frontend.ProjectBuilder("project", runner=run)
+        install(builder.build_system_requires)
+        install(builder.get_requires_for_build("wheel"))
+        return str(builder.build("wheel", "dist"))
+    except (frontend.BuildException, frontend.BuildBackendException) as error:
+        print(error, flush=True)
+    # The last thing to go wrong is the likeliest cause.
+    output = "".join(printed)
+    found = [(match, text) for each, text in ADVICE.items() for match in re.finditer(each, output)]
+    if not found:
+        fail("the project's build backend failed, as shown above")
+    match, advice = max(found, key=lambda pair: pair[0].start())
+    fail(advice.format(*filter(None, match.groups())))
+
+
+def unpack(wheel: str) -> None:
+    has_native_code = False
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            path = Path(archive.extract(member, "wheel"))
+            if path.is_file():
+                path.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
+                with path.open("rb") as file:
+                    has_native_code |= file.read(4) == b"\x7fELF"
+    switch = "look in its build files for the variable that makes it compile, and set it with `--env`"
+    if not has_native_code:
+        fail(f"the project's wheel has no native code. If it should, {switch}")
+    if not COMPILER_CALLS.exists():
+        fail(f"nothing was compiled: the backend downloaded or copied a ready-made wheel; {switch}")
+
+
+sys.path[:] = filter(None, sys.path)
+python = "{}.{}.{}.".format(*sys.version_info)
+if not python.startswith(os.environ["VBAKE_PYTHON"] + "."):
+    fail(f"the image has Python {python[:-1]}, and not {os.environ['VBAKE_PYTHON']}")
+os.environ["PATH"] = f"{HERE}/venv/bin:{os.environ['PATH']}"
+os.environ["VIRTUAL_ENV"] = sys.prefix
+note_compiler_calls()
+unpack(build())
