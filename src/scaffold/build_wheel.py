@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import re
 import shlex
@@ -16,7 +16,7 @@ from typing import NoReturn
 
 HERE = Path.cwd()
 COMPILER_CALLS = HERE / "compiler-calls"
-COMPILERS = "cc c++ gcc g++ clang clang++ gfortran nvcc hipcc".split()
+COMPILERS = ["cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran", "nvcc", "hipcc"]
 TOOL = "add its conda-forge package with `--system-package NAME`, or put it in your `--image`"
 # What a failed build may print, and what to do about it.
 ADVICE = {
@@ -25,7 +25,7 @@ ADVICE = {
         "the project needs CUDA or ROCm: name its targets with `--gpu`, and an `--image` that has "
         "their compiler. If it has a switch for a CPU build, set that with `--env`"
     ),
-    r"No module named '(\w+)": "the build imports `{0}`: add its package with `--build-requires {0}`",
+    r"No module named '(\w+)": "the build imports `{0}`: add it, as in `--build-requires {0}`",
     r"unable to detect version": "set the version with `--env SETUPTOOLS_SCM_PRETEND_VERSION=...`",
     r"fatal error: (\S+): No such file": "the header `{0}` is missing: " + TOOL,
     r"cannot find -l([\w.+-]+)|Could NOT find (\w+)|configuration file provided by \"(\w+)": (
@@ -57,14 +57,19 @@ def run(
         raise subprocess.CalledProcessError(process.returncode, command)
 
 
-def install(requirements: Iterable[str]) -> None:
-    """Leaves torch as it is, whichever version the project builds its own releases with."""
-    wanted = [each for each in requirements if not re.match(r"(?i)\s*(torch\s*([^\w.-]|$)|$)", each)]
+def pip_install(requirements: list[str]) -> None:
     options = ["--quiet", "--no-cache-dir", "--no-compile", "--disable-pip-version-check"]
     pip = [sys.executable, "-m", "pip", "install", *options, "--constraint", "venv/constraints.txt"]
-    if wanted and subprocess.run([*pip, "--", *sorted(wanted)], check=False).returncode:
-        fail(f"pip cannot install the build requirements beside this torch: {', '.join(wanted)}")
+    if subprocess.run([*pip, "--", *requirements], check=False).returncode:
+        fail(f"pip cannot install these beside the image's torch: {', '.join(requirements)}")
     importlib.invalidate_caches()
+
+
+def require(requirements: Iterable[str]) -> None:
+    """Leaves torch as it is, whichever version the project builds its own releases with."""
+    wanted = sorted(each for each in requirements if not re.match(r"(?i)torch(?![\w.-])", each))
+    if any(any(importlib.import_module("build").check_dependency(each)) for each in wanted):
+        pip_install(wanted)
 
 
 def note_compiler_calls() -> None:
@@ -75,7 +80,9 @@ def note_compiler_calls() -> None:
     for compiler in [*COMPILERS, *chosen.values()]:
         if real := shutil.which(compiler):
             script = folder / Path(compiler).name
-            note = f'case " $* " in *" -o "* | *" -c "*) : >{shlex.quote(str(COMPILER_CALLS))} ;; esac'
+            note = (
+                f'case " $* " in *" -o "* | *" -c "*) : >{shlex.quote(str(COMPILER_CALLS))} ;; esac'
+            )
             script.write_text(f'#!/bin/sh\n{note}\nexec {shlex.quote(real)} "$@"\n')
             script.chmod(0o755)
     os.environ.update({name: Path(it).name for name, it in chosen.items() if shutil.which(it)})
@@ -83,12 +90,18 @@ def note_compiler_calls() -> None:
 
 
 def build() -> str:
-    install(["build", *os.environ["VBAKE_BUILD_REQUIRES"].splitlines()])
+    if not importlib.util.find_spec("build"):
+        pip_install(["build"])
     frontend = importlib.import_module("build")
+    setup = Path("project/setup.py")
+    if setup.exists() and b"pkg_resources" in setup.read_bytes():
+        require(["setuptools<80"])
     try:
         builder = frontend.ProjectBuilder("project", runner=run)
-        install(builder.build_system_requires)
-        install(builder.get_requires_for_build("wheel"))
+        require([*builder.build_system_requires, *os.environ["VBAKE_BUILD_REQUIRES"].splitlines()])
+        require(builder.get_requires_for_build("wheel"))
+        if any(Path("project").glob("**/CMakeLists.txt")) and not shutil.which("cmake"):
+            require(["cmake<4"])  # Version 4 refuses many an old project.
         return str(builder.build("wheel", "dist"))
     except (frontend.BuildException, frontend.BuildBackendException) as error:
         print(error, flush=True)
@@ -110,7 +123,9 @@ def unpack(wheel: str) -> None:
                 path.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
                 with path.open("rb") as file:
                     has_native_code |= file.read(4) == b"\x7fELF"
-    switch = "look in its build files for the variable that makes it compile, and set it with `--env`"
+    switch = (
+        "look in its build files for the variable that makes it compile, and set it with `--env`"
+    )
     if not has_native_code:
         fail(f"the project's wheel has no native code. If it should, {switch}")
     if not COMPILER_CALLS.exists():

@@ -187,13 +187,10 @@ fn inputs(sources: &Sources, with_git: bool) -> Vec<String> {
     // In an unpacked source distribution, it is the list of the package's data.
     left_out.extend((!sources.has("PKG-INFO")).then(|| "**/*.egg-info".to_owned()));
     // The repository's settings may hold a token. Without a tracked file, it would count as edited.
-    left_out.extend(
-        match with_git {
-            true => &[".git/**/config", ".git/hooks", ".git/logs", ".git/*_HEAD"][..],
-            false => &[".git", super::DEFINITION],
-        }
-        .iter()
-        .map(|&path| path.to_owned()),
-    );
-    ["*".to_owned()].into_iter().chain(left_out.iter().map(|path| format!("!{path}"))).collect()
+    let (wanted, others): (&[_], &[_]) = match with_git {
+        true => (&["*", ".git"], &[".git/**/config", ".git/hooks", ".git/logs", ".git/*_HEAD"]),
+        false => (&["*"], &[super::DEFINITION]),
+    };
+    let left_out = left_out.iter().map(String::as_str).chain(others.iter().copied());
+    wanted.iter().map(|&it| it.to_owned()).chain(left_out.map(|path| format!("!{path}"))).collect()
 }

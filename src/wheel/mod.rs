@@ -30,4 +30,4 @@ pub use project::{ProjectFolder, read_project};
 pub use record::headers;
 
 /// Makes the environment in which a wheel is built or tested, in a container.
-pub const VENV_SCRIPT: &str = include_str!("venv.py");
+pub const VENV_SCRIPT: &str = include_str!("make_venv.py");

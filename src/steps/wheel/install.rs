@@ -22,19 +22,23 @@ else
 fi
 "#;
 
-/// Takes the wheel's name, [`VENV_SCRIPT`] and requirements. The wheel goes in by itself first, or
-/// pip would be content with the same version in the image.
+/// Goes before [`INSTALL_ALONE`], and also takes [`VENV_SCRIPT`] and requirements. The wheel goes
+/// in by itself first, or pip would be content with the same version in the image.
 const INSTALL_WITH_DEPENDENCIES: &str = r#"
 exec 2>&1
-set -e
-wheel=./$1
-python3 -c "$2" env
-shift 2
-ln -s env/lib/python*/site-packages site
-export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
-install() { env/bin/python -m pip install --no-compile --no-cache-dir "$@"; }
-install --no-deps --ignore-installed "$wheel"
-install --constraint env/constraints.txt -- "$wheel" "$@"
+if [ $# -gt 3 ] || python3 -c 'import pip' 2>/dev/null; then
+  set -e
+  wheel=./$1
+  python3 -c "$3" env
+  shift 3
+  ln -s env/lib/python*/site-packages site
+  export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
+  install() { env/bin/python -m pip install --no-compile --no-cache-dir "$@"; }
+  install --no-deps --ignore-installed "$wheel"
+  install --constraint env/constraints.txt -- "$wheel" "$@"
+  exit
+fi
+echo "vbake: the image has no pip, so the wheel goes without its dependencies"
 "#;
 
 /// Takes [`INSTALLED_FIRST`] or nothing, and runs its other arguments in an empty folder, where
@@ -56,8 +60,8 @@ pub fn install(wheel: &Wheel, packed: &Packed) -> Command {
         return Command::script(INSTALL_ALONE, [&packed.name, UNPACK]);
     }
     let requirements = wheel.test_requires.iter().flatten().map(String::as_str);
-    let arguments = [&packed.name, VENV_SCRIPT].into_iter().chain(requirements);
-    Command::script(INSTALL_WITH_DEPENDENCIES, arguments)
+    let arguments = [&packed.name, UNPACK, VENV_SCRIPT].into_iter().chain(requirements);
+    Command::script(&format!("{INSTALL_WITH_DEPENDENCIES}{INSTALL_ALONE}"), arguments)
 }
 
 pub fn with_wheel(wheel: &Wheel, packed: &Packed, arguments: Vec<String>) -> Command {

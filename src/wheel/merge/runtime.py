@@ -94,7 +94,7 @@ def _redirect_ctypes() -> None:
             name = name if found == path else found
         original(self, name, *args, **keywords)
 
-    ctypes.CDLL.__init__ = init  # type: ignore[assignment,method-assign]
+    ctypes.CDLL.__init__ = init  # type: ignore[method-assign]
 
 
 def _redirect_extensions() -> None:
@@ -111,7 +111,7 @@ def _redirect_extensions() -> None:
         module.__file__ = spec.origin
         return module
 
-    ExtensionFileLoader.create_module = create_module  # type: ignore[assignment,method-assign]
+    ExtensionFileLoader.create_module = create_module  # type: ignore[method-assign]
 
 
 # `find_spec` gives the stand-in of an extension module that is outside any package.

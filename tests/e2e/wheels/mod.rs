@@ -1,9 +1,11 @@
 //! Wheels, and the checks that their files pass first.
 
 mod audit;
+mod backend;
 mod base;
 mod checks;
 mod edits;
+mod merge;
 mod metadata;
 mod packing;
 mod variants;

@@ -1,0 +1,213 @@
+//! `vbake wheel` on small projects of our own, with real backends and the stand-ins for torch.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use super::{STUB_TORCH, listing, member, sh, wheel};
+use crate::harness::{Engine, Project, tool};
+
+const STUBS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/wheels/stub-torch");
+
+/// The `--image` whose Python has pip.
+static IMAGES: LazyLock<&str> = LazyLock::new(|| {
+    let targets = format!(
+        r#"target "default" {{
+             name = "t${{replace(torch, ".", "")}}"
+             matrix = {{ torch = ["2.6", "2.10"] }}
+             context = {STUBS:?}
+             dockerfile = "pip.Dockerfile"
+             args = {{ BASE = "{}", TORCH = torch }}
+             tags = ["localhost/vbake/stub-torch-pip:${{torch}}"]
+           }}"#,
+        *STUB_TORCH
+    );
+    Project::with(targets).on(&Engine::machine()).run("bake --load --allow fs.read=*").ok();
+    "localhost/vbake/stub-torch-pip:{torch}"
+});
+
+const MODULE: &str = r#"#include <Python.h>
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_C", "native", -1};
+PyMODINIT_FUNC PyInit__C(void) { return PyModule_Create(&module); }
+"#;
+
+/// A setuptools project whose setup.py begins with `start`.
+fn small(start: &str) -> Project {
+    let project = Project::new().on(&Engine::machine());
+    let setup = "from setuptools import Extension, setup\n\
+        setup(name='small', version='1', packages=['small'], cmdclass=globals().get('COMMANDS', {}),\n\
+        ext_modules=[Extension('small._C', ['module.c'])])\n";
+    project
+        .write("setup.py", format!("{start}\n{setup}"))
+        .write("module.c", MODULE)
+        .write("small/__init__.py", "from . import _C");
+    project
+}
+
+fn command(flags: &str) -> String {
+    format!("wheel --image {} --torch 2.10 {flags}", *IMAGES)
+}
+
+fn all_files(project: &Project) -> String {
+    sh(project, "find . -path ./dist -prune -o -type f -exec cksum {} + -o -print | sort").stdout
+}
+
+#[test]
+fn every_way_to_find_native_code_works_with_no_edit() {
+    let project = Project::new().on(&Engine::machine());
+    sh(&project, &format!("cp -r '{}'/. .", Path::new(STUBS).with_file_name("finders").display()));
+    project.write(".dockerignore", "*");
+    let before = all_files(&project);
+    let build = command("--torch 2.6 --test 'python3 {project}/tests/each_way.py'");
+    project.run(&build).ok().says("lead to 2.6.0+cpu").says("lead to 2.10.0");
+    assert_eq!(all_files(&project), before);
+
+    let name = wheel(&project);
+    assert!(name.starts_with("dist/finders-1.0-cp311-cp311-manylinux_2_"), "{name}");
+    let files = listing(&project);
+    for (file, count) in [("/table.txt", 1), ("/libsame.so", 1), ("/libdeep.so.1", 1), (".pth", 0)]
+    {
+        assert_eq!(files.matches(file).count(), count, "{file} in {files}");
+    }
+    let metadata = member(&project, "finders-1.0.dist-info/METADATA");
+    assert_eq!(metadata.matches("Requires-Dist: torch").count(), 1, "{metadata}");
+    project.run(&format!("audit {name}")).ok();
+    sh(&project, &format!("{} check {name}", tool("twine").display()));
+
+    // Installed by uv as links, and used from a read-only folder without the bundled libraries.
+    let script = "pip install -q --root-user-action ignore uv; rm -r /opt/vendor; \
+        uv pip install -q --no-deps --link-mode symlink --target /site /w/dist/*.whl; \
+        chmod -R a+rX /root; PYTHONPATH=/site:$PYTHONPATH \
+        setpriv --reuid 1 python3 /tests/each_way.py";
+    let image = IMAGES.replace("{torch}", "2.6");
+    let job = format!(
+        "job \"default\" {{\nimage = {image:?}\nworkdir = \"/w\"\ninputs = [\"tests\"]\n\
+         needs = {{ dist = \"made\" }}\nrun = {:?}\n}}\nsource \"made\" {{ path = \"dist\" }}",
+        format!("cp -r tests /; {script}")
+    );
+    fs_err::write(project.outside("use.hcl"), job).unwrap();
+    project.run("why torch26").ok().says("cached");
+    project.run("logs torch210").ok().says("running build_ext");
+    project.run("shell torch26 -- cat project/src/finders/table.txt").ok().says("data");
+    assert_eq!(project.report(&build, 0).step("release")["status"], "cached");
+    project.write(".dockerignore", "").run("matrix -f ../use.hcl").ok().says("lead to 2.6.0+cpu");
+}
+
+#[test]
+fn cmake_builds_under_scikit_build_core_with_the_version_from_git() {
+    let project = Project::new().on(&Engine::machine());
+    let pyproject = format!(
+        "[build-system]\r\nrequires = ['scikit-build-core', 'setuptools-scm', 'torch==2.4.0']\r\n\
+         build-backend = 'scikit_build_core.build'\r\n\
+         [project]\nname = 'made'\ndynamic = ['version']\ndependencies = ['torch>=2.10']\n\
+         [tool.scikit-build]\nmetadata.version.provider = 'scikit_build_core.metadata.setuptools_scm'\n\
+         [tool.setuptools_scm]\n\
+         [tool.vbake]\nimage = '{}'\nenv = {{ WORD = '${{it}} é' }}\n\
+         test = 'python3 -c \"import made, iniconfig, os; print(os.environ[\\\"WORD\\\"])\"'\n\
+         test-requires = 'iniconfig'",
+        *IMAGES
+    );
+    let cmake = "cmake_minimum_required(VERSION 3.20)\nproject(made C)\n\
+        add_library(one SHARED one.c)\ninstall(TARGETS one DESTINATION made)\n";
+    project
+        .write("pyproject.toml", pyproject)
+        .write("CMakeLists.txt", cmake)
+        .write("one.c", "int one(void) { return 1; }")
+        .write("made/__init__.py", "")
+        .write(".gitignore", "dist\nvbake.hcl\n");
+    sh(
+        &project,
+        "git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a; git tag v3.2",
+    );
+
+    project.run("init").ok();
+    assert_eq!(sh(&project, "git status --short --ignored").stdout, "!! vbake.hcl\n");
+    project.run("matrix").ok().says("${it} é");
+    assert!(wheel(&project).starts_with("dist/made-3.2-py3-none-manylinux_2_"));
+}
+
+#[test]
+fn a_failed_build_names_the_way_out() {
+    let copies = "import shutil, setuptools\n\
+        class Copy(setuptools.Command):\n  user_options = [('dist-dir=', None, '')]\n\
+        \x20 initialize_options = finalize_options = lambda self: vars(self).setdefault('dist_dir', None)\n\
+        \x20 def run(self): shutil.copytree('old', self.dist_dir, dirs_exist_ok=True)\n\
+        COMMANDS = {'bdist_wheel': Copy}";
+    let project = small("import iniconfig");
+    let before = all_files(&project);
+    project.run(&command("")).exits(1).says("`--build-requires iniconfig`");
+    assert_eq!(all_files(&project), before);
+    project.run(&command("--build-requires iniconfig --dest old")).ok();
+
+    let setup = project.read("setup.py");
+    for (start, advice) in [
+        (copies, "nothing was compiled"),
+        ("import subprocess; subprocess.run(['swig'])", "`swig` is missing: add its conda-forge"),
+        ("raise OSError('CUDA_HOME environment variable is not set')", "with `--gpu`"),
+        ("raise SystemExit('no luck')", "backend failed"),
+    ] {
+        project.write("setup.py", setup.replace("import iniconfig", start));
+        project.run(&command("")).exits(1).says(advice);
+        assert!(!project.path("dist").exists());
+    }
+}
+
+#[test]
+fn a_release_comes_from_the_index_that_pip_is_set_to_use() {
+    let project = small("");
+    let links = project.outside("links");
+    let pack = "mkdir ../links; tar czf ../links/small-1.tar.gz --transform 's,^\\.,small-1,' .; rm -r ./*";
+    sh(&project, pack);
+    let project = project.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", links.to_string_lossy());
+
+    project.run(&command("small==2")).exits(2).says("the newest that it has are 1");
+    project.run(&command("large==1")).exits(2).says("no source distribution of large 1");
+    let wrong = format!("small==1 --sha256 {}", "0".repeat(64));
+    project.run(&command(&wrong)).exits(1).says("has the sha256");
+    project.run(&command("small==1")).ok().says("imported small");
+    assert_eq!(sh(&project, "ls -A").stdout, "dist\n");
+    let report = project.report(&command("../links/small-1.tar.gz"), 0);
+    assert_eq!(report.step("release")["status"], "cached");
+}
+
+#[test]
+fn bad_input_is_refused_before_anything_is_built() {
+    let project = Project::new();
+    project.run("wheel").exits(2).says("no setup.py");
+    project.write("setup.py", "setup(install_requires=['torch>=2.8'], python_requires='>=3.12')");
+    project.run("wheel").exits(2).says("no native code");
+    project.write("a.cpp", "");
+    for (flags, complaint) in [
+        ("--torch 2.7", "it allows `--torch 2.8,2.9,2.10`"),
+        ("--python 3.11", "requires python>=3.12"),
+        ("--torch latest", "not a version of torch"),
+        ("--gpu gfx942", "give `--image`"),
+        ("--gpu vega --image x:{torch}", "vega"),
+        ("--image one", "put `{torch}` in its name"),
+        ("--env A", "KEY=VALUE"),
+        ("--test-requires 'a b'", "no requirement"),
+        ("missing", "no folder or file `missing`"),
+        ("a.cpp", "cannot read the source distribution"),
+    ] {
+        project.run(&format!("wheel {flags}")).exits(2).says(complaint);
+    }
+    project.write("pyproject.toml", "[tool.vbake]\ntorch = [2.10]");
+    project.run("wheel").exits(2).says("line 2").says("in quotes");
+    assert_eq!(sh(&project, "ls -A").stdout, "a.cpp\npyproject.toml\nsetup.py\n");
+}
+
+#[test]
+fn the_ejected_definition_is_the_one_that_is_built() {
+    let project = small("");
+    let flags =
+        "--torch 2.8,2.10 --python 3.11,3.12 --gpu sm_90a,compute_100 --image x:{torch}-{python}";
+    let printed = project.run(&format!("wheel {flags} --print")).ok().json();
+    let job = &printed["job"]["torch210-py312"];
+    assert_eq!(job["image"], "x:2.10-3.12");
+    assert_eq!(job["variant"], serde_json::json!({ "torch": "2.10", "python": "3.12" }));
+    assert_eq!(job["env"]["TORCH_CUDA_ARCH_LIST"], "9.0a;10.0+PTX");
+    assert_eq!(printed["wheel"]["release-py311"]["merge"][0], "torch28-py311");
+
+    project.run(&format!("wheel {flags} --eject")).ok();
+    assert_eq!(project.run("matrix --print").ok().json(), printed);
+    project.run("wheel --eject").exits(2).says("there is already a `vbake.hcl`");
+}

@@ -1,0 +1,5 @@
+"""Finds native code."""
+
+from __future__ import annotations
+
+import six  # noqa: F401
