@@ -56,5 +56,6 @@ wheel "demo" {
   project = "."
   plugins = { "demo_ops/plugin" = ["ops", "kernels"] }
   loader  = "demo_ops/plugin/__init__.py"
+  tag     = "manylinux"
   test    = "python -m demo_ops.selftest"
 }

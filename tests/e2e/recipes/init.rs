@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{
     REPOSITORY, empty_project, sh, take_turn, torch_variants, torch_versions, wheel_files,
 };
-use crate::harness::Project;
+use crate::harness::{DEBIAN, Project};
 
 #[test]
 fn the_tutorial_leads_from_an_empty_folder_to_a_wheel() {
@@ -16,11 +16,30 @@ fn the_tutorial_leads_from_an_empty_folder_to_a_wheel() {
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     let project = empty_project().env("PATH", path);
 
-    sh(&project, &blocks.collect::<String>()).ok().says("`csrc/triple.cpp` is new");
+    // Only the last command differs: it takes one small torch, on an image that is here.
+    let flags = format!("vbake wheel --torch 2.10 {} ", small_images());
+    sh(&project, &blocks.collect::<String>().replace("vbake wheel ", &flags)).ok().says("`csrc/triple.cpp` is new");
     let files = wheel_files(&project, "my-ops/dist");
     for variant in torch_variants() {
         assert!(files.contains(&format!("my_ops/plugin/{variant}/libops.so")), "{files:?}");
     }
+    sh(&project, "ls my-ops/wheelhouse").ok().says("-manylinux_2_");
+}
+
+fn small_images() -> String {
+    format!("--torch-from conda-forge --base-image {DEBIAN}")
+}
+
+#[test]
+fn the_quickest_published_release_computes_right_values() {
+    let _turn = take_turn();
+    let project = empty_project().env("VBAKE", env!("CARGO_BIN_EXE_vbake"));
+    let script = format!(
+        "cd '{REPOSITORY}'; name=$(sed -n '2s/==.*//p' tests/releases/list.txt)\n\
+         scripts/releases \"$OLDPWD\" $name -- --torch 2.10 {}",
+        small_images()
+    );
+    sh(&project, &script).ok().says("[torch210] passed");
 }
 
 #[test]
