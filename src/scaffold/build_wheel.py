@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -89,6 +90,15 @@ def note_compiler_calls() -> None:
     os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
 
 
+def show_image_packages() -> None:
+    """For builds that seek torch and the like in their own environment's folder."""
+    torch = importlib.util.find_spec("torch")
+    if torch and torch.origin:
+        Path(sysconfig.get_path("platlib"), "torch").symlink_to(Path(torch.origin).parent)
+    prefixes = [os.environ.get("CMAKE_PREFIX_PATH"), *sys.path]
+    os.environ["CMAKE_PREFIX_PATH"] = ":".join(filter(None, prefixes))
+
+
 def build() -> str:
     if not importlib.util.find_spec("build"):
         pip_install(["build"])
@@ -138,5 +148,6 @@ if not python.startswith(os.environ["VBAKE_PYTHON"] + "."):
     fail(f"the image has Python {python[:-1]}, and not {os.environ['VBAKE_PYTHON']}")
 os.environ["PATH"] = f"{HERE}/venv/bin:{os.environ['PATH']}"
 os.environ["VIRTUAL_ENV"] = sys.prefix
+show_image_packages()
 note_compiler_calls()
 unpack(build())
