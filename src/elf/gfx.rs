@@ -32,7 +32,10 @@ const PROCESSORS: &str = "
 
 /// The processor that the low byte of a code object's flags stands for.
 pub fn processor_numbered(number: u8) -> Option<String> {
-    let name = PROCESSORS.split_whitespace().nth(number.checked_sub(0x20)?.into())?;
+    let name = match number {
+        0xeb => "1250-strict",
+        _ => PROCESSORS.split_whitespace().nth(number.checked_sub(0x20)?.into())?,
+    };
     (name != "-").then(|| format!("gfx{name}"))
 }
 
@@ -51,7 +54,9 @@ impl GfxTarget {
         let is_in_family = |(generic, members): &(&str, &[&str])| {
             *generic == code.processor && members.iter().any(|m| self.processor.starts_with(m))
         };
-        (self.processor == code.processor || GENERIC_TARGETS.iter().any(is_in_family))
+        // A `-strict` processor lacks some of its family's instructions.
+        let is_generic = !self.processor.contains('-') && GENERIC_TARGETS.iter().any(is_in_family);
+        (self.processor == code.processor || is_generic)
             && agree(self.sramecc, code.sramecc)
             && agree(self.xnack, code.xnack)
     }
@@ -79,6 +84,7 @@ impl FromStr for GfxTarget {
         let mut parts = text.split(':');
         let processor = parts.next().unwrap_or_default();
         let model = processor.strip_prefix("gfx").ok_or_else(invalid)?;
+        let model = model.strip_suffix("-strict").unwrap_or(model);
         let digits =
             model.strip_suffix("-generic").map_or(model.to_owned(), |m| m.replace('-', ""));
         if digits.is_empty() || !digits.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f')) {
@@ -138,6 +144,7 @@ mod tests {
         assert!(!serves("gfx9-generic", "gfx90a"));
         assert!(!serves("gfx12-generic", "gfx1250"));
         assert!(!serves("gfx1100", "gfx11-generic"));
+        assert!(!serves("gfx12-5-generic gfx1250", "gfx1250-strict"));
     }
 
     #[test]

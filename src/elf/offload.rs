@@ -13,7 +13,9 @@ use super::region::Region;
 
 pub const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
-const TRIPLE: &str = "amdgcn-amd-amdhsa-";
+/// What all spellings of the triple share. Before it is `amdgcn` or such as `amdgpu12.00`, and
+/// after it an environment that is absent, empty or `unknown`.
+const VENDOR_AND_OS: &str = "-amd-amdhsa-";
 
 const MOST_ENTRIES: u64 = 1024;
 const LONGEST_LABEL: u64 = 1024;
@@ -172,7 +174,8 @@ fn unpack_entries(reader: impl Read, len: u64) -> Result<Vec<CodeObject>> {
 /// The runtime picks an entry by its label, so a false label hides good code or serves bad code.
 fn read_entry(entry: &Entry, bytes: impl Read) -> Result<Option<CodeObject>> {
     let Some(mut object) = code_object(bytes, entry.size)? else { return Ok(None) };
-    let id = entry.label.split_once(TRIPLE).map(|(_, id)| id.trim_start_matches('-'));
+    let rest = entry.label.split_once(VENDOR_AND_OS).map(|(_, rest)| rest);
+    let id = rest.map(|rest| rest.trim_start_matches("unknown").trim_start_matches('-'));
     let label = id.and_then(|id| id.parse::<GfxTarget>().ok());
     let found = &mut object.target;
     let Some(label) = label.filter(|l| l.processor == found.processor && l.can_run(found)) else {
@@ -201,6 +204,9 @@ fn code_object(mut bytes: impl Read, size: u64) -> Result<Option<CodeObject>> {
         None => processor_in_metadata(bytes)?,
     };
     let (xnack, sramecc) = features(&header);
+    // On gfx12.5 xnack is always on. LLVM says so in the flags, and no target id does.
+    let is_always_on = processor.starts_with("gfx125") || processor == "gfx12-5-generic";
+    let xnack = xnack.filter(|&is_on| !(is_on && is_always_on));
     Ok(Some(CodeObject { target: GfxTarget { processor, sramecc, xnack }, size }))
 }
 
@@ -220,7 +226,8 @@ fn features(header: &Header) -> (Option<bool>, Option<bool>) {
 fn processor_in_metadata(bytes: impl Read) -> Result<String> {
     let mut start = Vec::new();
     bytes.take(16 << 20).read_to_end(&mut start)?;
-    let pattern = regex::bytes::Regex::new(&format!("{TRIPLE}-(gfx[0-9a-z-]+)"))?;
+    let pattern =
+        regex::bytes::Regex::new(&format!("{VENDOR_AND_OS}(?:unknown)?-(gfx[0-9a-z-]+)"))?;
     let found = pattern.captures(&start).context("a code object names no processor")?;
     Ok(String::from_utf8_lossy(&found[1]).into_owned())
 }

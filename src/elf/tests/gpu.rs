@@ -147,6 +147,35 @@ fn all_formats_are_read_in_a_row() {
     }
 }
 
+/// A bundle of one code object that has only `flags` and a `note`, as newer compilers label it.
+fn labelled(label: &str, flags: u32, note: &str) -> Vec<u8> {
+    let mut object = b"\x7fELF\x02\x01\x01\x40\x04\0\0\0\0\0\0\0\x01\0\xe0\0\x01".to_vec();
+    object.resize(48, 0);
+    object.extend(flags.to_le_bytes().into_iter().chain([64]));
+    object.resize(64, 0);
+    object.extend(note.bytes());
+    let index = [1, 56 + label.len(), object.len(), label.len()].map(|n| (n as u64).to_le_bytes());
+    [b"__CLANG_OFFLOAD_BUNDLE__", index.as_flattened(), label.as_bytes(), &object].concat()
+}
+
+#[test]
+fn newer_triples_and_processors_are_read() {
+    let shop = Workshop::new();
+    for (triple, target, flags) in [
+        ("amdgpu12.00-amd-amdhsa-", "gfx1200", 0x48),
+        ("amdgcn-amd-amdhsa-unknown", "gfx942", 0x54c),
+        ("amdgpu13.99-amd-amdhsa-unknown", "gfx1399", 0xf0),
+        ("amdgpu12.50s-amd-amdhsa-unknown", "gfx1250-strict", 0x7eb),
+        ("amdgcn-amd-amdhsa-", "gfx1250", 0x749),
+        ("amdgcn-amd-amdhsa-", "gfx12-5-generic", 0x0100_075b),
+    ] {
+        let id = format!("{triple}-{target}");
+        shop.write("k", labelled(&format!("hipv4-{id}"), flags, &id));
+        assert_eq!(shop.targets("k"), [target]);
+        assert_eq!(shop.shortfall(target, "k"), None);
+    }
+}
+
 #[test]
 fn a_false_label_is_refused() {
     let shop = Workshop::new();
