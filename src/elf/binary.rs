@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::dynamic::{DT_INIT_ARRAYSZ, DT_SONAME, Dynamic};
 use super::file::Elf;
-use super::header::{self, EM_AMDGPU, ET_DYN, PT_GNU_PROPERTY, PT_INTERP};
+use super::header::{self, EM_AMDGPU, ET_DYN, PT_GNU_PROPERTY, PT_GNU_STACK, PT_INTERP};
 use super::links::Links;
 use super::offload::{self, GpuCode};
 use super::region::Region;
@@ -36,6 +36,15 @@ pub struct HostCode {
     pub python_modules: Vec<String>,
     /// Whether it offers, calls and runs nothing, like a library linked from an empty object.
     pub is_hollow: bool,
+    pub glibc_refusal: Option<GlibcRefusal>,
+}
+
+/// Why a current glibc does not load a file that an older one may have loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GlibcRefusal {
+    ExecutableStack,
+    /// It has packed relocations, and does not need the symbol version that stands for them.
+    UnmarkedRelr,
 }
 
 impl Binary {
@@ -139,6 +148,7 @@ fn host_code(elf: &Elf) -> Result<Option<HostCode>> {
     host.is_library = elf.header.kind == ET_DYN && !is_program;
     host.links = dynamic.links()?;
     host.needed_versions = dynamic.needed_versions()?;
+    host.glibc_refusal = glibc_refusal(elf, &dynamic, &host);
     // The compiler's start-up file brings one constructor of its own.
     let constructors = dynamic.value(DT_INIT_ARRAYSZ).unwrap_or(0) / elf.format().word_size();
     host.is_hollow = host.is_library && constructors <= 1;
@@ -147,11 +157,32 @@ fn host_code(elf: &Elf) -> Result<Option<HostCode>> {
         match symbol.role {
             Role::Import => host.uses_python |= is_python_symbol(&symbol.name),
             Role::Export => {
-                host.python_modules.extend(symbol.name.strip_prefix("PyInit_").map(str::to_owned));
+                let hooks = ["PyInit_", "PyModExport_"];
+                let module = hooks.iter().find_map(|hook| symbol.name.strip_prefix(hook));
+                host.python_modules.extend(module.map(str::to_owned));
             }
         }
     })?;
     Ok(Some(host))
+}
+
+fn glibc_refusal(elf: &Elf, dynamic: &Dynamic, host: &HostCode) -> Option<GlibcRefusal> {
+    const PF_X: u32 = 1;
+    const DT_RELR: u64 = 36;
+    let has_executable_stack = match elf.segment(PT_GNU_STACK) {
+        Some(stack) => stack.flags & PF_X != 0,
+        None => matches!(host.machine, "x86_64" | "i686" | "s390x" | "armv7l"),
+    };
+    // The kernel, not glibc, gives a program its stack.
+    if host.is_library && has_executable_stack {
+        return Some(GlibcRefusal::ExecutableStack);
+    }
+    let versions = &host.needed_versions;
+    let is_unmarked = dynamic.value(DT_RELR).is_some()
+        && host.links.needed.iter().any(|name| name.starts_with("libc.so."))
+        && !versions.is_empty()
+        && !versions.iter().any(|(_, version)| version == "GLIBC_ABI_DT_RELR");
+    is_unmarked.then_some(GlibcRefusal::UnmarkedRelr)
 }
 
 fn x86_level(elf: &Elf) -> Result<Option<u32>> {

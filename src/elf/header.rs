@@ -14,6 +14,7 @@ pub const PT_LOAD: u32 = 1;
 pub const PT_DYNAMIC: u32 = 2;
 pub const PT_INTERP: u32 = 3;
 pub const PT_PHDR: u32 = 6;
+pub const PT_GNU_STACK: u32 = 0x6474_e551;
 pub const PT_GNU_PROPERTY: u32 = 0x6474_e553;
 
 pub const SHT_NULL: u32 = 0;

@@ -67,7 +67,14 @@ impl Assembly {
         manifest.external_libraries.extend(recipe.external_libraries.iter().cloned());
         add_loader(&mut contents, &mut manifest, &release, &recipe)?;
 
-        let tag = tagging::choose(&contents, &manifest, &recipe, base_tag.as_ref(), &metadata)?;
+        let tag = tagging::choose(
+            &contents,
+            &manifest,
+            &recipe,
+            base_tag.as_ref(),
+            &metadata,
+            &mut warnings,
+        )?;
 
         let name = WheelName { release, build, tag };
         let manifest_text = serde_json::to_string_pretty(&manifest)? + "\n";

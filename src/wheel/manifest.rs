@@ -29,6 +29,9 @@ pub struct Variant {
     pub folder: String,
     /// `torch.__version__`, as it was probed.
     pub torch: Option<String>,
+    /// The GPU runtime of that torch, such as `rocm6.4`, if its version does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
     pub cxx11_abi: Option<bool>,
     pub gfx: Vec<String>,
     pub labels: BTreeMap<String, String>,
@@ -100,8 +103,8 @@ impl Variant {
             other.files.iter().any(|f| f.name == file.name && f.python == file.python)
         };
         self.name != other.name
-            && (&self.folder, &self.torch, self.cxx11_abi)
-                == (&other.folder, &other.torch, other.cxx11_abi)
+            && (&self.folder, &self.torch, &self.runtime, self.cxx11_abi)
+                == (&other.folder, &other.torch, &other.runtime, other.cxx11_abi)
             && (self.gfx == other.gfx || self.gfx.iter().any(|target| other.gfx.contains(target)))
             && self.files.iter().any(shares)
     }

@@ -5,6 +5,7 @@ mod assemble;
 mod audit;
 mod base;
 mod contents;
+mod defects;
 mod links;
 mod loader;
 mod manifest;
@@ -12,6 +13,7 @@ mod name;
 mod plugins;
 mod project;
 mod record;
+mod requirement;
 mod tag;
 mod tagging;
 

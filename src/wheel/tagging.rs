@@ -8,8 +8,8 @@ use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use super::assemble::Recipe;
 use super::contents::{Contents, Entry, split_extensions};
 use super::manifest::Manifest;
-use super::record;
 use super::tag::{self, Evidence, Native, Tag};
+use super::{defects, record};
 use crate::error::Problem;
 
 pub fn choose(
@@ -18,8 +18,11 @@ pub fn choose(
     recipe: &Recipe,
     base: Option<&Tag>,
     metadata: &str,
+    warnings: &mut Vec<Problem>,
 ) -> Result<Tag> {
     let natives = natives(contents, manifest, recipe, base)?;
+    let defects = defects::find(&natives, &manifest.variants, metadata);
+    warnings.extend(defects.into_iter().map(|defect| defect.problem));
     let evidence = Evidence { natives: &natives, external: &manifest.external_libraries };
     let oldest_python = record::headers(metadata, "Requires-Python").find_map(tag::oldest_python);
     Ok(settle(&evidence, recipe, || evidence.derive(base, oldest_python))?)

@@ -7,6 +7,7 @@ mod image;
 mod probe;
 mod symbols;
 mod unresolved;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,6 +38,9 @@ pub struct Copied<'a> {
 #[serde(default, rename_all = "kebab-case")]
 pub struct Facts {
     pub torch: Option<String>,
+    /// The GPU runtime of that torch, if its version does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
     pub cxx11_abi: Option<bool>,
     /// The ABI of the image's Python, such as `cp311`, if torch or an artifact depends on it.
     pub python: Option<String>,
@@ -111,6 +115,8 @@ impl<'a> Checks<'a> {
             let inserted = files.insert(path.clone(), Node::File(native.file));
             inserted.map_err(|problem| self.blame(problem))?;
         }
+        self.warn_of_gpu_runtimes(&natives);
+        self.warn_of_unused_patterns(&copied, &natives).await?;
         self.check_contents(&natives)?;
         let facts = self.check_against_image(&natives).await?;
         Ok(Stored { files, facts: serde_json::to_value(facts)?, ..Stored::default() })
@@ -194,6 +200,7 @@ impl<'a> Checks<'a> {
             let torch = self.probe_torch(&self.require_torch(python)?).await?;
             self.check_symbols(natives, &torch).await?;
             (facts.torch, facts.cxx11_abi) = (Some(torch.version), torch.cxx11_abi);
+            facts.runtime = torch.runtime;
         }
         Ok(facts)
     }

@@ -4,7 +4,9 @@ import importlib
 import importlib.util
 import json
 import os
+import re
 import sys
+from types import ModuleType
 
 
 def find() -> object:
@@ -22,6 +24,17 @@ def find() -> object:
     return {"abi": abi, "torch-stamp": stamp}
 
 
+def runtime(torch: ModuleType) -> object:
+    """The GPU runtime of a torch whose version does not name it, as those built from source."""
+    if re.search(r"\+.*(cu\d|rocm\d|cpu|xpu)", str(torch.__version__)):
+        return None
+    for name, attribute in (("rocm", "hip"), ("cuda", "cuda")):
+        version = getattr(getattr(torch, "version", None), attribute, None)
+        if version:
+            return name + ".".join(str(version).split(".")[:2])
+    return "cpu" if hasattr(torch, "version") else None
+
+
 def describe() -> object:
     torch = importlib.import_module("torch")
     if hasattr(torch, "compiled_with_cxx11_abi"):
@@ -32,6 +45,7 @@ def describe() -> object:
         mapped = {line.rstrip("\n").split(None, 5)[-1] for line in maps}
     return {
         "version": str(torch.__version__),
+        "runtime": runtime(torch),
         "cxx11-abi": None if abi is None else bool(abi),
         "machine": os.uname().machine,
         "folder": os.path.realpath(os.path.dirname(str(torch.__file__))),

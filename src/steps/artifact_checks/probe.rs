@@ -14,7 +14,7 @@ use crate::error::Problem;
 
 const SCRIPT: &str = include_str!("probe.py");
 const ANSWER: &str = "vbake-answer ";
-const TOPIC: &str = "torch-1";
+const TOPIC: &str = "torch-2";
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Deserialize)]
@@ -35,6 +35,7 @@ impl Python {
 #[serde(rename_all = "kebab-case")]
 pub struct Torch {
     pub version: String,
+    pub runtime: Option<String>,
     pub cxx11_abi: Option<bool>,
     pub machine: String,
     /// The folder of the package.

@@ -48,6 +48,7 @@ impl Inputs {
                 name: name.to_owned(),
                 folder: folder.to_owned(),
                 torch: facts.torch,
+                runtime: facts.runtime,
                 cxx11_abi: facts.cxx11_abi,
                 gfx: job.variant.gfx.clone(),
                 labels: job.variant.labels.clone(),

@@ -5,8 +5,8 @@ use super::report::{Audit, TagReport};
 use crate::wheel::contents::split_extensions;
 use crate::wheel::manifest::Manifest;
 use crate::wheel::name::{Release, WheelName};
-use crate::wheel::record;
 use crate::wheel::tag::{self, Evidence, Native, Tag};
+use crate::wheel::{defects, record};
 
 const MOST_TAGS: usize = 256;
 
@@ -28,6 +28,9 @@ impl Audit {
             Some(Native { path, host, role, built_with, is_from_base: false })
         };
         let mut natives: Vec<_> = examined.iter().filter_map(native).collect();
+        for defect in defects::find(&natives, &manifest.variants, metadata) {
+            self.add_defect(defect);
+        }
         let external = &manifest.external_libraries;
         let verdict = Evidence { natives: &natives, external }.judge(&name.tag);
 

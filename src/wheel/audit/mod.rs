@@ -14,6 +14,7 @@ use self::members::Examined;
 pub use self::report::Audit;
 use self::report::{BinaryReport, GfxSizes, add_gfx_sizes};
 use super::archive::Archive;
+use super::defects::{self, Defect};
 use super::manifest::{self, Manifest};
 use super::name::WheelName;
 use super::record;
@@ -45,6 +46,10 @@ fn audit_binary(file: &File, name: &str) -> Result<Audit> {
     })?;
     if let Some(binary) = audit.or_fault(binary.with_context(|| format!("`{name}` is malformed"))) {
         audit.add_binary(name, audit.size, &binary);
+        if let Some(defect) = binary.host.as_ref().and_then(|host| defects::unloadable(name, host))
+        {
+            audit.add_defect(defect);
+        }
         audit.needed = binary.host.map(|host| host.links.needed).unwrap_or_default();
     }
     Ok(audit)
@@ -87,6 +92,11 @@ impl Audit {
 
     fn or_fault<T>(&mut self, outcome: Result<T>) -> Option<T> {
         outcome.map_err(|cause| self.faults.push(format!("{cause:#}"))).ok()
+    }
+
+    fn add_defect(&mut self, Defect { problem, is_certain }: Defect) {
+        let sentence = format!("{}; {}", problem.message, problem.hint.unwrap_or_default());
+        if is_certain { &mut self.faults } else { &mut self.notes }.push(sentence);
     }
 
     fn add_binary(&mut self, path: &str, size: u64, binary: &Binary) {

@@ -1,7 +1,11 @@
 //! Generates the loader: `template.py` with one wheel's settings in place of its own.
 
+use std::collections::HashMap;
+
 use super::manifest::{File, Kind, Variant};
+use crate::digest::Digest;
 use crate::elf::GENERIC_TARGETS;
+use crate::paths::folder_of;
 
 pub const TEMPLATE: &str = include_str!("template.py");
 const BEGIN: &str = "# What this wheel holds.\n";
@@ -49,12 +53,29 @@ fn variant_lines(variant: &Variant) -> Vec<String> {
         format!("        labels={{{}}},", labels.join(", ")),
         "        files=(".to_owned(),
     ];
-    lines.extend(variant.files.iter().map(|File { name, path, kind, python, .. }| {
-        let (name, path, is_library) = (text(name), text(path), boolean(*kind == Kind::Library));
-        format!("            File({name}, {path}, {is_library}, {}),", optional(python))
+    lines.extend(variant.files.iter().zip(originals(&variant.files)).map(|(file, original)| {
+        let (name, path, python) = (text(&file.name), text(&original.path), optional(&file.python));
+        let (is_library, sha256) =
+            (boolean(original.kind == Kind::Library), hex::encode(file.sha256.0));
+        format!("            File({name}, {path}, {is_library}, {python}, {}),", text(&sha256))
     }));
-    lines.extend(["        ),".to_owned(), "    ),".to_owned()]);
+    let runtime = format!("        runtime={},", optional(&variant.runtime));
+    lines.extend(["        ),".to_owned(), runtime, "    ),".to_owned()]);
     lines
+}
+
+/// The file to open for each of `files`. A library's links are copies in a wheel, and the dynamic
+/// linker would initialise each. So all stand for the one that other libraries name.
+fn originals(files: &[File]) -> Vec<&File> {
+    fn identity(file: &File) -> (&str, Digest) {
+        (folder_of(&file.path), file.sha256)
+    }
+    let is_like_soname =
+        |file: &File| file.name.rsplit_once(".so.").is_some_and(|(_, rest)| !rest.contains('.'));
+    let mut libraries: Vec<_> = files.iter().filter(|file| file.kind != Kind::Other).collect();
+    libraries.sort_by_key(|file| (file.kind == Kind::Dependency, is_like_soname(file)));
+    let best: HashMap<_, _> = libraries.into_iter().map(|file| (identity(file), file)).collect();
+    files.iter().map(|file| best.get(&identity(file)).copied().unwrap_or(file)).collect()
 }
 
 /// Python reads every JSON string as the same text.

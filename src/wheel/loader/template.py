@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import threading
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -27,6 +28,7 @@ class File(NamedTuple):
     path: str  # From the folder that the wheel is installed in.
     is_library: bool
     python: str | None  # The Python ABI that it needs, such as "cp311".
+    sha256: str
 
 
 class Variant(NamedTuple):
@@ -39,6 +41,7 @@ class Variant(NamedTuple):
     gfx: tuple[str, ...]
     labels: dict[str, str]
     files: tuple[File, ...]
+    runtime: str | None = None  # Such as "rocm6.4", if the torch version does not say.
 
 
 # What this wheel holds.
@@ -55,7 +58,7 @@ _ROOT = Path(os.path.abspath(__file__)).parents[_DEPTH]
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 _lock = threading.RLock()
 _loaded: set[str] = set()
-_modules: dict[str, ModuleType] = {}
+_modules: dict[File, ModuleType] = {}
 
 
 def variants() -> list[Variant]:
@@ -74,9 +77,9 @@ def load(name: str | None = None) -> None:
     for each in _libraries_for(running) if name is None else [name]:
         choice = _choose(each, _files_named(each), running)
         with _lock:
-            if choice.file.path not in _loaded:
+            if choice.file.sha256 not in _loaded:
                 _load_library(choice, running)
-                _loaded.add(choice.file.path)
+                _loaded.add(choice.file.sha256)
 
 
 def import_module(name: str) -> ModuleType:
@@ -84,9 +87,9 @@ def import_module(name: str) -> ModuleType:
     running = _Running(None)
     choice = _choose(name, _modules_named(name), running)
     with _lock:
-        if choice.file.path not in _modules:
-            _modules[choice.file.path] = _import_extension(choice, running)
-        return _modules[choice.file.path]
+        if choice.file not in _modules:
+            _modules[choice.file] = _import_extension(choice, running)
+        return _modules[choice.file]
 
 
 class _Choice(NamedTuple):
@@ -107,20 +110,48 @@ class _Target(NamedTuple):
 
     def fit(self, code: _Target) -> int:
         """How closely `code` was built for this device, or 0 if it cannot run there."""
-        features = {"xnack": "+" if os.environ.get("HSA_XNACK") == "1" else "-", **self.features}
+        has_xnack = os.environ.get("HSA_XNACK") == "1" or self.processor.startswith("gfx125")
+        features = {"xnack": "+" if has_xnack else "-", **self.features}
         if any(features.get(name, setting) != setting for name, setting in code.features.items()):
             return 0
         if self.processor == code.processor:
             return 10 + len(code.features)
         is_in_family = self.processor.startswith(_GENERIC_TARGETS.get(code.processor, ()))
-        return 1 + len(code.features) if is_in_family else 0
+        return 1 + len(code.features) if is_in_family and "-" not in self.processor else 0
+
+
+class _Runtime(NamedTuple):
+    """The GPU runtime that a torch was built for."""
+
+    vendor: str | None  # "cu", "rocm", "xpu" or "cpu".
+    major: int = 0
+    minor: int = 0
+
+    @staticmethod
+    def parse(text: str) -> _Runtime | None:
+        """Reads what follows the + of a torch version, such as cu128 or rocm7.0.2.git1a2b3c4."""
+        found = re.search(r"(cu)(\d+)(\d)|(cu|rocm)(?:da)?(\d+)\.(\d+)|(cpu|xpu)", text)
+        if not found:
+            return None
+        vendor, *numbers = filter(None, found.groups())
+        return _Runtime(vendor, *map(int, numbers))
+
+
+class _RuntimeFit(IntEnum):
+    """How well the runtime of a variant's torch suits that of the running one."""
+
+    OTHER_VENDOR = 0
+    NO_RUNTIME = 1  # A build that has only CPU code loads all the same.
+    NEEDS_NONE = 2
+    SAME_VENDOR = 3
+    SAME_MAJOR = 4
 
 
 class _Running:
     """This process. Each fact is sought only when a choice depends on it."""
 
     def __init__(self, gfx: str | None) -> None:
-        self._given_gfx = gfx
+        self._given_gfx = gfx or os.environ.get(_GFX_VARIABLE)
         self.torch_error: Exception | None = None
 
     @cached_property
@@ -147,9 +178,22 @@ class _Running:
         return f"cp{sys.version_info[0]}{sys.version_info[1]}{sys.abiflags.replace('d', '')}"
 
     @cached_property
+    def runtime(self) -> _Runtime:
+        facts = getattr(self.torch, "version", None)
+        hip, cuda = getattr(facts, "hip", None), getattr(facts, "cuda", None)
+        stated = f"rocm{hip}" if hip else f"cuda{cuda}"
+        local = self.version.partition("+")[2]
+        return _Runtime.parse(local) or _Runtime.parse(stated) or _Runtime(None)
+
+    @cached_property
     def gfx(self) -> str | None:
-        given = self._given_gfx or os.environ.get(_GFX_VARIABLE)
-        return given or self._gfx_from_torch() or _gfx_from_driver()
+        """The device's target. Asking torch starts the GPU runtime, which a fork cannot use."""
+        return self._given_gfx or self._gfx_from_torch() or _gfx_from_driver()
+
+    @property
+    def likely_gfx(self) -> str | None:
+        """The device's target, as far as it is known without starting the GPU runtime."""
+        return vars(self).get("gfx") or self._given_gfx or _gfx_from_driver()
 
     def _gfx_from_torch(self) -> str | None:
         try:
@@ -165,7 +209,7 @@ class _Running:
             has_torch = self.torch is not None
             facts.append(_torch_text(self.version, self.cxx11_abi) if has_torch else "no torch")
         if any(choice.variant.gfx for choice in choices):
-            facts.append(self.gfx or "no known GPU")
+            facts.append(self.likely_gfx or "no known GPU")
         return ", ".join(facts)
 
 
@@ -212,22 +256,29 @@ def _modules_named(name: str) -> list[_Choice]:
 
 
 def _libraries_for(running: _Running) -> list[str]:
-    """The full names of the libraries that each folder has for the best torch version."""
+    """The full names of the libraries that each folder has for the best runtime and torch."""
     libraries = [each for each in _all_files() if each.file.is_library]
     libraries = [each for each in libraries if each.variant.torch] or libraries
     if not libraries:
         raise ImportError(f"{_PROJECT} holds no library to load")
+    # A folder may be for one vendor alone.
+    served = {each.variant.folder for each in libraries if _runtime_fit(each.variant, running)}
+    served.update(each.variant.folder for each in _named_by_variable(libraries))
     names: list[str] = []
-    for folder in sorted({each.variant.folder for each in libraries}):
+    for folder in sorted(served or {each.variant.folder for each in libraries}):
         choices = [each for each in libraries if each.variant.folder == folder]
         usable = _named_by_variable(choices) or [
             each for each in choices if not _software_refusal(each, running)
         ]
         if not usable:
             raise _no_fit(folder, choices, running)
-        newest = max(_release(each.variant.torch or "")[:2] for each in usable)
-        usable = [each for each in usable if _release(each.variant.torch or "")[:2] == newest]
-        names += map(_full_name, usable)
+        ranks = [
+            (_runtime_fit(each.variant, running), _release(each.variant.torch or "")[:2])
+            for each in usable
+        ]
+        best = max(ranks)
+        wanted = (best, (_RuntimeFit.NEEDS_NONE, best[1]))
+        names += [_full_name(each) for at, each in enumerate(usable) if ranks[at] in wanted]
     return list(dict.fromkeys(names))
 
 
@@ -244,9 +295,10 @@ def _choose(name: str, choices: list[_Choice], running: _Running) -> _Choice:
         return named[0]
     choices = named or choices
     usable = [each for each in choices if not _software_refusal(each, running)]
+    obvious = _best_on_any_gpu(usable, running)
+    if obvious is not None:
+        return obvious
     fitting = [each for each in usable if not _gpu_refusal(each, running)]
-    if len(usable) == 1 and not fitting and running.gfx is None:
-        return usable[0]  # There is no choice to get wrong, and a library may load with no GPU.
     if not fitting:
         raise _no_fit(name, choices, running)
     best = max(_rank(each, running) for each in fitting)
@@ -258,6 +310,20 @@ def _choose(name: str, choices: list[_Choice], running: _Running) -> _Choice:
             f"Set {_VARIANT_VARIABLE} to one of them."
         )
     return winners[0]
+
+
+def _best_on_any_gpu(usable: list[_Choice], running: _Running) -> _Choice | None:
+    """The choice that needs no word from the GPU, if there is one. It may load with no GPU."""
+    ranks = [_torch_rank(each.variant, running) for each in usable]
+    best = max(ranks, default=())
+    if ranks.count(best) != 1:
+        return None
+    choice = usable[ranks.index(best)]
+    rivals = [each for at, each in enumerate(usable) if ranks[at][0] == best[0]]
+    if any(set(each.variant.gfx) - set(choice.variant.gfx) for each in rivals):
+        return None
+    gfx = running.likely_gfx if choice.variant.gfx else None
+    return choice if gfx is None or _gpu_fit(choice.variant, gfx) else None
 
 
 def _named_by_variable(choices: list[_Choice]) -> list[_Choice]:
@@ -280,12 +346,15 @@ def _release(version: str) -> tuple[int, ...]:
 
 def _software_refusal(choice: _Choice, running: _Running) -> str | None:
     variant, python = choice.variant, choice.file.python
-    if python not in (None, "abi3", running.python):
+    stable = {"abi3": not running.python.endswith("t"), "abi3t": sys.version_info >= (3, 15)}
+    if python is not None and not stable.get(python, python == running.python):
         return f"it is for Python {python}"
     if variant.torch is None:
         return None
     if running.torch is None:
         return f"torch cannot be imported ({running.torch_error})"
+    if _runtime_fit(variant, running) == _RuntimeFit.OTHER_VENDOR:
+        return "it is for another vendor's GPUs"
     built, now = _release(variant.torch), _release(running.version)
     if _SELECT == "floor" and built > now:
         return "it is for a newer torch"
@@ -296,32 +365,60 @@ def _software_refusal(choice: _Choice, running: _Running) -> str | None:
     return None
 
 
-def _gpu_fit(variant: Variant, running: _Running) -> int:
-    if not variant.gfx or running.gfx is None:
+def _runtime_of(variant: Variant, running: _Running) -> _Runtime:
+    stated = _Runtime.parse(variant.runtime or (variant.torch or "").partition("+")[2])
+    return stated or (running.runtime if variant.torch == running.version else _Runtime(None))
+
+
+def _runtime_fit(variant: Variant, running: _Running) -> _RuntimeFit:
+    if variant.torch is None or running.torch is None:
+        return _RuntimeFit.NEEDS_NONE
+    built, now = _runtime_of(variant, running), running.runtime
+    needs_none = built.vendor in (None, "cpu")
+    if built.vendor == now.vendor and not needs_none:
+        return _RuntimeFit.SAME_MAJOR if built.major == now.major else _RuntimeFit.SAME_VENDOR
+    if variant.gfx and now.vendor == "rocm":  # hipcc needs no more of torch than its headers.
+        return _RuntimeFit.SAME_VENDOR
+    if needs_none:
+        return _RuntimeFit.NEEDS_NONE
+    return _RuntimeFit.NO_RUNTIME if now.vendor in (None, "cpu") else _RuntimeFit.OTHER_VENDOR
+
+
+def _gpu_fit(variant: Variant, gfx: str | None) -> int:
+    if gfx is None:
         return 0
-    device = _Target.parse(running.gfx)
-    return max(device.fit(_Target.parse(code)) for code in variant.gfx)
+    return max(_Target.parse(gfx).fit(_Target.parse(code)) for code in variant.gfx)
 
 
 def _gpu_refusal(choice: _Choice, running: _Running) -> str | None:
-    if not choice.variant.gfx or _gpu_fit(choice.variant, running):
+    if not choice.variant.gfx or _gpu_fit(choice.variant, running.gfx):
         return None
     if running.gfx is None:
         return f"no one kind of AMD GPU was found (set {_GFX_VARIABLE} to name one)"
     return f"it has no code for {running.gfx}"
 
 
-def _rank(choice: _Choice, running: _Running) -> tuple[int, ...]:
-    """Orders the variants that fit: by torch first, and then by GPU."""
-    built = choice.variant.torch
-    by_torch: tuple[int, ...] = (0,) * 6
-    if built is not None:
-        (major, minor, patch), now = _release(built), running.version
-        is_same_flavour = built.partition("+")[2] == now.partition("+")[2]
-        is_not_above = (major, minor, patch) <= _release(now)
-        nearness = patch if is_not_above else -patch
-        by_torch = (built == now, major, minor, is_same_flavour, is_not_above, nearness)
-    return (*by_torch, _gpu_fit(choice.variant, running), choice.file.python == running.python)
+def _nearness(built: tuple[int, ...], now: tuple[int, ...]) -> tuple[int, ...]:
+    """Orders versions by how near they are to `now`, with all that are above it last."""
+    return (1, *built) if built <= now else (0, *(-number for number in built))
+
+
+def _torch_rank(variant: Variant, running: _Running) -> tuple[int, ...]:
+    if variant.torch is None:
+        return (0,)
+    built, now = _release(variant.torch), _release(running.version)
+    fit, runtime = _runtime_fit(variant, running), _runtime_of(variant, running)
+    is_same_flavour = variant.torch.partition("+")[2] == running.version.partition("+")[2]
+    by_torch = (variant.torch == running.version, *built[:2], is_same_flavour)
+    is_comparable = runtime.vendor == running.runtime.vendor and runtime.major > 0
+    by_runtime = _nearness(runtime[1:], running.runtime[1:]) if is_comparable else ()
+    return (fit, *by_torch, *_nearness(built, now), *by_runtime)
+
+
+def _rank(choice: _Choice, running: _Running) -> tuple[tuple[int, ...], int, bool]:
+    """Orders the variants that fit: by GPU runtime, then by torch, and then by GPU."""
+    by_gpu = _gpu_fit(choice.variant, running.gfx) if choice.variant.gfx else 0
+    return _torch_rank(choice.variant, running), by_gpu, choice.file.python == running.python
 
 
 def _torch_text(version: str, cxx11_abi: bool | None) -> str:

@@ -17,6 +17,9 @@ def load_library(path):
         raise OSError("Could not load this library") from OSError("undefined symbol: s")
     print(*path.split("/")[-2:], end=";")
 ops = types.SimpleNamespace(load_library=load_library)
+version = types.SimpleNamespace(hip=os.environ.get("HIP"), cuda=os.environ.get("CUDA"))
+if "TELLS" in os.environ:
+    cuda = types.SimpleNamespace(current_device=print, get_device_properties=lambda _: print("woken"))
 if "DEVICE" in os.environ:
     device = types.SimpleNamespace(gcnArchName=os.environ["DEVICE"])
     cuda = types.SimpleNamespace(current_device=lambda: 0, get_device_properties=lambda _: device)
@@ -64,13 +67,17 @@ fn variant(words: &str) -> Variant {
     let having = |test: fn(&&str) -> bool| {
         words.split(' ').filter(test).map(str::to_owned).collect::<Vec<_>>()
     };
-    let names = Some(having(|word| word.ends_with(".so"))).filter(|names| !names.is_empty());
+    let names = Some(having(|word| word.contains(".so"))).filter(|names| !names.is_empty());
     let file = |file: String| File {
         path: format!("demo/{name}/{file}"),
-        kind: if file.starts_with("dep") { Kind::Dependency } else { Kind::Library },
+        kind: if file.starts_with("dep") && !file.ends_with(".1.0") {
+            Kind::Dependency
+        } else {
+            Kind::Library
+        },
+        sha256: Digest::of(format!("{name}/{}", file.split(".so").next().unwrap())),
         name: file,
-        python: having(|word| word.starts_with("cp")).pop(),
-        sha256: Digest::of(""),
+        python: having(|word| word.starts_with("cp") || word.starts_with("abi")).pop(),
         size: 0,
     };
     let torch = having(|word| word.starts_with('2')).pop();
@@ -79,6 +86,7 @@ fn variant(words: &str) -> Variant {
         folder: "demo".into(),
         cxx11_abi: torch.as_ref().map(|_| !words.contains("old")),
         torch,
+        runtime: having(|word| word.starts_with("rocm") || word.starts_with("cuda")).pop(),
         gfx: having(|word| word.starts_with("gfx")),
         labels: [("note".into(), "\"\"\"\\\n\u{0}é😀".into())].into(),
         files: names.unwrap_or(vec!["a.so".into()]).into_iter().map(file).collect(),
@@ -136,7 +144,7 @@ fn a_refusal_explains_each_variant() {
     let site =
         Installed::new(&["a 2.6.0", "b 2.7.1 old", "c 2.7.1 gfx942", "d 2.7.1 cp312"], false);
     assert_eq!(
-        site.choice("VERSION=2.7.0 DEVICE=gfx1100"),
+        site.choice("VERSION=2.7.0 MY_DEMO_PLUGIN_GFX=gfx1100"),
         "my_demo has no variant of a.so for Python cp39, torch 2.7.0 with the C++11 ABI, gfx1100:
   a (torch 2.6.0 with the C++11 ABI): it needs torch 2.6
   b (torch 2.7.1 with the old C++ ABI): it has the other C++ ABI
@@ -167,6 +175,8 @@ fn the_gpu_is_known_from_the_argument_torch_or_the_driver() {
             "on gfx90a:xnack+",
             "off gfx90a:xnack-",
             "exact gfx942",
+            "always-on gfx1250:xnack+",
+            "strict gfx1250-strict",
             "family gfx9-4-generic gfx11-generic",
         ],
         false,
@@ -175,6 +185,8 @@ fn the_gpu_is_known_from_the_argument_torch_or_the_driver() {
         ("DEVICE=gfx90a:sramecc+:xnack+", "on"),
         ("DEVICE=gfx942:sramecc+:xnack-", "exact"),
         ("DEVICE=gfx950", "family"),
+        ("DEVICE=gfx1250", "always-on"),
+        ("DEVICE=gfx1250-strict", "strict"),
         ("DEVICE=gfx950 MY_DEMO_PLUGIN_GFX=gfx90a", "off"),
         ("MY_DEMO_PLUGIN_GFX=gfx90a HSA_XNACK=1", "on"),
         ("HSA_OVERRIDE_GFX_VERSION=11.0.0", "family"),
@@ -222,4 +234,60 @@ fn equal_variants_are_never_chosen_by_chance() {
     let site = Installed::new(&["fast 2.6.0", "safe 2.6.0"], false);
     assert!(site.choice("VERSION=2.6.0").contains("fit equally well: fast, safe"));
     assert_eq!(site.run("VERSION=2.6.0 MY_DEMO_PLUGIN_VARIANT=safe", "load()"), "safe a.so;");
+}
+
+#[test]
+fn vendor_and_runtime_major_come_before_the_torch_version() {
+    for (variants, running, expected) in [
+        ("cpu 2.9.1+cpu|hip 2.9.0+rocm6.4 gfx942", "2.9.1+rocm6.3", "hip"),
+        ("a 2.9.1+cu128|b 2.9.1+cu130", "2.9.1+cu126", "a"),
+        ("a 2.9.0+cu130|b 2.9.1+cu128", "2.9.1+cu131", "a"),
+        ("a 2.9.1+cu126|b 2.9.1+cu129", "2.9.1+cu128", "a"),
+        ("a 2.9.1+rocm6.4|b 2.9.1+rocm7.1", "2.9.1+rocm7.1.1.git351ff44", "b"),
+        ("cpu 2.9.1+cpu|hip 2.9.0+rocm7.0", "2.9.1+git351ff44 HIP=7.0.5", "hip"),
+        ("a 2.9.0a0+nv25 cuda13.0|b 2.9.0a0+git1 rocm7.0", "2.9.0+cu130", "a"),
+        ("a 2.9.0 cuda12.8|b 2.9.0 rocm7.0", "2.9.0 HIP=7.0.5", "b"),
+        ("cpu 2.9.0+cpu|cu 2.9.1+cu128", "2.9.1+cpu", "cpu"),
+        ("cpu 2.9.0+cpu|cu 2.9.1+cu128", "2.9.1+rocm6.4", "cpu"),
+        ("cu 2.9.1+cu128", "2.9.1+cpu", "cu"),
+    ] {
+        let site = Installed::new(&Vec::from_iter(variants.split('|')), false);
+        assert_eq!(site.choice(&format!("VERSION={running}")), expected, "{variants}, {running}");
+    }
+    let site = Installed::new(&["cu 2.10.0+cu128 cu.so", "hip 2.9.1+rocm6.4 hip.so"], true);
+    assert_eq!(site.run("VERSION=2.10.0+rocm6.4", "load()"), "hip hip.so;");
+    for (running, name) in [("2.10.0+rocm6.4", "cu.so"), ("2.10.0 CUDA=12.8", "hip.so")] {
+        let refusal = site.run(&format!("VERSION={running}"), &format!("load('{name}')"));
+        assert!(refusal.contains("it is for another vendor's GPUs"), "{refusal}");
+    }
+}
+
+#[test]
+fn the_gpu_is_asked_only_if_its_answer_decides() {
+    for (variants, is_asked) in [
+        ("fat 2.9.1+rocm6.4 gfx90a gfx942 gfx950", false),
+        ("a 2.9.1+rocm6.4 gfx942|b 2.9.0+rocm6.4 gfx942|cpu 2.9.1+cpu", false),
+        ("other 2.8.0+rocm6.4 gfx942", false),
+        ("a 2.9.1+rocm6.4 gfx942|b 2.9.0+rocm6.4 gfx950", true),
+    ] {
+        let site = Installed::new(&Vec::from_iter(variants.split('|')), false);
+        let printed = site.run("VERSION=2.9.1+rocm6.4 TELLS=1", "load()");
+        assert_eq!(printed.contains("woken"), is_asked, "{variants}: {printed}");
+    }
+}
+
+#[test]
+fn a_library_with_several_names_is_one_library() {
+    let site = Installed::new(&["v 2.6.0 a.so a.so.1 a.so.1.0 dep.so.1 dep.so.1.0"], false);
+    assert_eq!(site.run("VERSION=2.6.0", "load(); load('a.so.1.0')"), "v a.so.1;");
+    assert_eq!(site.run("VERSION=2.6.0", "print(path('a.so').name)"), "a.so.1");
+}
+
+#[test]
+fn each_stable_abi_needs_a_python_that_has_it() {
+    let site = Installed::new(&["gil abi3", "free abi3t"], false);
+    assert_eq!(site.choice(""), "gil");
+    let code =
+        "import sys; sys.version_info = 3, 15; sys.abiflags = 't'; print(path('a.so').parent.name)";
+    assert_eq!(site.run("", code), "free");
 }

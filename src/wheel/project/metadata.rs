@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use pep508_rs::pep440_rs::VersionSpecifiers;
-use pep508_rs::{ExtraName, Requirement, VersionOrUrl};
+use pep508_rs::{ExtraName, VersionOrUrl};
+use regex::Regex;
 use toml::Spanned;
 
-use super::ProjectFolder;
 use super::pyproject::{Licence, Person, Pyproject, Readme, Text, utf8};
+use super::{ProjectFolder, spdx};
 use crate::error::Problem;
+use crate::wheel::requirement;
 
 pub fn render(
     pyproject: &Pyproject,
@@ -35,8 +36,7 @@ pub fn render(
     for (label, url) in &project.urls {
         out.push("Project-URL", &format!("{}, {}", out.value(label)?, out.value(url)?));
     }
-    out.each("Import-Name", &project.import_names)?;
-    out.each("Import-Namespace", &project.import_namespaces)?;
+    out.import_names()?;
     out.requirements()?;
     out.readme()?;
     Ok(out.text)
@@ -118,13 +118,14 @@ impl Headers<'_> {
     fn licence(&mut self) -> Result<()> {
         let Some(licence) = &self.pyproject.project.license else { return Ok(()) };
         let text = match licence.get_ref() {
-            Licence::Expression(expression) if !is_spdx(expression) => {
-                let message = format!("`{expression}` is not an SPDX expression");
-                let hint = "write one such as `Apache-2.0` or `MIT OR BSD-3-Clause`";
-                bail!(self.pyproject.invalid(licence, message).hint(hint));
-            }
             Licence::Expression(expression) => {
-                self.push("License-Expression", self.line(licence, expression)?);
+                let normal = spdx::normalize(expression).map_err(|cause| {
+                    let message = format!("`{expression}` is not an SPDX expression: {cause}");
+                    self.pyproject.invalid(licence, message).hint(
+                        "write one such as `MIT OR BSD-3-Clause`, or `LicenseRef-Proprietary` for your own",
+                    )
+                })?;
+                self.push("License-Expression", &normal);
                 return Ok(());
             }
             Licence::File { file } => self.file(licence, file)?,
@@ -136,14 +137,43 @@ impl Headers<'_> {
         Ok(())
     }
 
+    fn import_names(&mut self) -> Result<()> {
+        const KEYWORDS: &str = "False None True and as assert async await break class continue def \
+            del elif else except finally for from global if import in is lambda nonlocal not or \
+            pass raise return try while with yield";
+        let pyproject = self.pyproject;
+        let (names, namespaces) =
+            (&pyproject.project.import_names, &pyproject.project.import_namespaces);
+        let identifier = Regex::new(r"^[_\p{XID_Start}]\p{XID_Continue}*$")?;
+        let is_identifier =
+            |part: &str| identifier.is_match(part) && !KEYWORDS.split(' ').any(|word| word == part);
+        for text in names.iter().chain(namespaces) {
+            let (name, option) =
+                text.get_ref().split_once(';').unwrap_or((text.get_ref(), "private"));
+            if !name.trim().split('.').all(is_identifier) || option.trim() != "private" {
+                let problem = pyproject.invalid(text, "this is not a name that Python imports");
+                bail!(
+                    problem.hint("write one such as `my_demo`, `my_demo.ops` or `_ops; private`")
+                );
+            }
+        }
+        if let Some(text) = namespaces.iter().find(|text| names.contains(text)) {
+            bail!(pyproject.invalid(text, "this is in `import-names` too"));
+        }
+        self.each("Import-Name", names)?;
+        self.each("Import-Namespace", namespaces)
+    }
+
     fn requirements(&mut self) -> Result<()> {
         let pyproject = self.pyproject;
         if let Some(python) = &pyproject.project.requires_python {
-            if VersionSpecifiers::from_str(python.get_ref()).is_err() {
+            if requirement::version_range(python.get_ref()).is_none() {
                 let problem = pyproject.invalid(python, "this is not a range of versions");
                 bail!(problem.hint("write one such as `>=3.9`"));
             }
-            self.each("Requires-Python", [python])?;
+            // Not every installer takes an empty part.
+            let parts = self.value(python)?.split(',').filter(|part| !part.trim().is_empty());
+            self.push("Requires-Python", Vec::from_iter(parts).join(",").trim());
         }
         for requirement in &pyproject.project.dependencies {
             self.requirement(requirement, None)?;
@@ -161,19 +191,10 @@ impl Headers<'_> {
 
     /// Keeps the user's own words: printing a parsed marker would rewrite it.
     fn requirement(&mut self, requirement: &Text, extra: Option<&str>) -> Result<()> {
-        // The parser recurses.
-        const LONGEST: usize = 2048;
-        const MOST_BRACKETS: usize = 32;
         let text = self.value(requirement)?;
-        let invalid = |cause: String| {
+        let parsed = requirement::parse(text).map_err(|cause| {
             self.pyproject.invalid(requirement, format!("this is not a requirement: {cause}"))
-        };
-        if text.len() > LONGEST || text.matches('(').count() > MOST_BRACKETS {
-            bail!(invalid("it is too long".into()));
-        }
-        let parsed: Requirement = text
-            .parse()
-            .map_err(|error: pep508_rs::Pep508Error| invalid(error.message.to_string()))?;
+        })?;
         // A URL may hold a semicolon, so the one that ends it follows a space.
         let is_url = matches!(parsed.version_or_url, Some(VersionOrUrl::Url(_)));
         let separator = if is_url { " ;" } else { ";" };
@@ -219,18 +240,4 @@ fn display_name(name: &str) -> String {
     } else {
         name.to_owned()
     }
-}
-
-/// Whether `text` has the shape of an SPDX expression. The index checks the licences' names.
-fn is_spdx(text: &str) -> bool {
-    let words: Vec<_> = text.split([' ', '(', ')']).filter(|word| !word.is_empty()).collect();
-    let fits = |(position, word): (usize, &&str)| {
-        let is_operator =
-            ["AND", "OR", "WITH"].iter().any(|operator| word.eq_ignore_ascii_case(operator));
-        is_operator == (position % 2 == 1)
-            && word.chars().all(|c| c.is_ascii_alphanumeric() || "-.+".contains(c))
-    };
-    words.len() % 2 == 1
-        && words.iter().enumerate().all(fits)
-        && text.matches('(').count() == text.matches(')').count()
 }

@@ -5,6 +5,7 @@ mod licences;
 mod metadata;
 mod packages;
 mod pyproject;
+mod spdx;
 
 use std::path::Path;
 

@@ -37,9 +37,10 @@ impl Tag {
         all
     }
 
-    /// The first ABI that it names, if it names any.
+    /// An ABI that its files keep to, if it names any.
     pub fn abi(&self) -> Option<&String> {
-        self.abis.first().filter(|abi| *abi != "none")
+        let widest = self.abis.iter().find(|abi| *abi == python::FREE_THREADED_STABLE_ABI);
+        widest.or(self.abis.first()).filter(|abi| *abi != "none")
     }
 
     pub fn is_pure(&self) -> bool {

@@ -3,28 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Evidence, Native, Verdict, manylinux};
+use crate::elf::{comes_with_torch, is_gpu_runtime};
 use crate::error::Problem;
 use crate::paths::{folder_of, name_of};
 use crate::wheel::contents::join;
 
-/// How the names of libraries begin that come with torch, Python, or a GPU's driver and runtime.
-/// Wheels on the index leave these out by convention.
-const CUSTOMARY: [&str; 14] = [
-    "libtorch",
-    "libc10",
-    "libshm.",
-    "libpython3",
-    "libcuda",
-    "libnvidia-",
-    "libnvrtc",
-    "libcublas",
-    "libnccl",
-    "libamdhip64",
-    "libhsa-runtime64",
-    "libhip",
-    "libroc",
-    "librccl",
-];
+/// Whether `library` comes with torch, Python, or a GPU's driver and runtime. Wheels on the index
+/// leave these out by convention.
+fn is_customary(library: &str) -> bool {
+    comes_with_torch(library) || is_gpu_runtime(library) || library.starts_with("libpython3")
+}
 
 /// Where a needed library comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -216,7 +204,7 @@ impl<'a> Platform<'a> {
             return Provider::Preloaded;
         }
         let leaves_the_wheel = |folder: &String| !self.top_folders.contains(top_folder(folder));
-        let is_presumed = CUSTOMARY.iter().any(|prefix| library.starts_with(prefix))
+        let is_presumed = is_customary(library)
             || self.external.iter().any(|name| name == library)
             || folders.iter().filter(|folder| !folder.is_empty()).any(leaves_the_wheel);
         if is_presumed { Provider::Presumed } else { Provider::Nobody }

@@ -1,14 +1,19 @@
 //! The Python and ABI parts of a tag: which interpreters can load a wheel's binaries.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::str::FromStr;
 
-use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
+use pep508_rs::pep440_rs::Version;
 
 use super::{Native, Tag, Verdict};
 use crate::error::Problem;
+use crate::paths::name_of;
+use crate::wheel::requirement::version_range;
 
 const STABLE_ABI: &str = "abi3";
+/// Builds with the GIL load this too.
+pub const FREE_THREADED_STABLE_ABI: &str = "abi3t";
+/// The first minor version that imports `.abi3t.so`, and names such as `.abi3-x86_64-linux-gnu.so`.
+const NEWER_SUFFIXES_SINCE: u32 = 15;
 
 /// What ties a file to Python.
 enum Tie {
@@ -16,8 +21,13 @@ enum Tie {
     Named(String),
     /// It was compiled with one ABI, and may or may not keep to the stable one.
     BuiltWith(String),
-    /// The stable ABI, from the minor version that compiled it if that is known.
-    Stable(Option<u32>),
+    Stable {
+        is_free_threaded: bool,
+        /// The minor version that compiled it, if that is known.
+        compiler: Option<u32>,
+        /// The first minor version that imports a file of its name, if not all do.
+        since: Option<u32>,
+    },
     Unknown,
 }
 
@@ -27,12 +37,18 @@ impl Tie {
         let built_with = native.built_with.as_deref();
         let linked =
             needed.iter().find_map(|name| name.strip_prefix("libpython3.")?.split_once(".so"));
+        let stable = |abi: &str| {
+            let is_free_threaded = abi == FREE_THREADED_STABLE_ABI;
+            let is_newer = is_free_threaded || name_of(&native.path).contains(".abi3-");
+            let since = is_newer.then_some(NEWER_SUFFIXES_SINCE);
+            Self::Stable { is_free_threaded, compiler: built_with.and_then(minor_of), since }
+        };
         Some(match (abi_in_name(&native.path), linked, built_with) {
-            (Some(abi), _, _) if abi == STABLE_ABI => Self::Stable(built_with.and_then(minor_of)),
-            (Some(abi), _, _) => Self::Named(abi),
-            (None, Some((minor, _)), _) => Self::Named(format!("cp3{minor}")),
+            (Some(abi), _, _) if !is_stable(&abi) => Self::Named(abi),
+            (_, Some((minor, _)), _) => Self::Named(format!("cp3{minor}")),
+            (Some(abi), None, _) => stable(&abi),
             _ if !native.host.uses_python => return None,
-            (None, None, Some(STABLE_ABI)) => Self::Stable(None),
+            (None, None, Some(abi)) if is_stable(abi) => stable(abi),
             (None, None, Some(abi)) => Self::BuiltWith(abi.to_owned()),
             (None, None, None) => Self::Unknown,
         })
@@ -43,9 +59,15 @@ impl Tie {
         let interpreter = if abi == "none" { python } else { abi };
         match self {
             Self::Named(own) => own == interpreter,
+            Self::BuiltWith(own) if abi == FREE_THREADED_STABLE_ABI => {
+                minor_of(own) >= Some(NEWER_SUFFIXES_SINCE)
+            }
             Self::BuiltWith(own) => own == interpreter || abi == STABLE_ABI,
-            Self::Stable(_) if abi == STABLE_ABI => true,
-            Self::Stable(_) => interpreter.starts_with("cp3") && !interpreter.ends_with('t'),
+            Self::Stable { is_free_threaded, since, .. } => {
+                (is_stable(abi) || interpreter.starts_with("cp3"))
+                    && (*is_free_threaded || !interpreter.ends_with('t'))
+                    && minor_of(python) >= *since
+            }
             Self::Unknown => {
                 !(is_module && interpreter.starts_with("py") && !interpreter.starts_with("pypy"))
             }
@@ -55,7 +77,16 @@ impl Tie {
     fn one_abi(&self) -> Option<&str> {
         match self {
             Self::Named(abi) | Self::BuiltWith(abi) => Some(abi),
-            Self::Stable(_) | Self::Unknown => None,
+            Self::Stable { .. } | Self::Unknown => None,
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Named(abi) | Self::BuiltWith(abi) => abi.clone(),
+            Self::Stable { since: Some(minor), .. } => format!("the stable ABI from 3.{minor} on"),
+            Self::Stable { .. } => "the stable ABI with the GIL".into(),
+            Self::Unknown => "CPython's ABI".into(),
         }
     }
 }
@@ -65,13 +96,17 @@ pub fn abi_in_name(path: &str) -> Option<String> {
     let (_, tag) = path.strip_suffix(".so")?.rsplit_once('.')?;
     match tag.strip_prefix("cpython-") {
         Some(rest) => rest.split('-').next().map(|version| format!("cp{version}")),
-        None => (tag == STABLE_ABI).then(|| STABLE_ABI.to_owned()),
+        None => tag.split('-').next().filter(|abi| is_stable(abi)).map(str::to_owned),
     }
+}
+
+fn is_stable(abi: &str) -> bool {
+    matches!(abi, STABLE_ABI | FREE_THREADED_STABLE_ABI)
 }
 
 /// The first minor version of Python 3 that a `Requires-Python` admits, if it excludes any.
 pub fn oldest_python(requirement: &str) -> Option<u32> {
-    let specifiers = VersionSpecifiers::from_str(requirement).ok()?;
+    let specifiers = version_range(requirement)?;
     let admits = |minor: u32, patch| specifiers.contains(&Version::new([3, minor.into(), patch]));
     (0..100).find(|&minor| admits(minor, 0) || admits(minor, 99)).filter(|&minor| minor >= 2)
 }
@@ -103,7 +138,7 @@ impl<'a> Python<'a> {
             };
             if let Some(group) = self.0.values().find(|group| !group.iter().any(allows)) {
                 let (native, tie) = &group[0];
-                let own = tie.one_abi().unwrap_or("CPython's ABI");
+                let own = tie.describe();
                 let path = &native.path;
                 return verdict.faults.push(format!(
                     "`{path}` is built for {own}, and the tag says `{python}-{abi}`"
@@ -117,7 +152,7 @@ impl<'a> Python<'a> {
         base: Option<&Tag>,
         oldest: Option<u32>,
     ) -> Result<(Vec<String>, Vec<String>), Problem> {
-        let is_stable = |base: &&Tag| base.abis == [STABLE_ABI];
+        let is_stable = |base: &&Tag| base.abis.iter().all(|abi| is_stable(abi));
         let is_specific = |base: &&Tag| !is_stable(base) && !base.pythons[0].starts_with("py");
         if let Some(base) = base.filter(|base| self.0.is_empty() || is_specific(base)) {
             return Ok((base.pythons.clone(), base.abis.clone()));
@@ -134,7 +169,7 @@ impl<'a> Python<'a> {
             ));
         }
         let compilers = self.0.values().flatten().filter_map(|(_, tie)| match tie {
-            Tie::Stable(minor) => *minor,
+            Tie::Stable { compiler, since, .. } => *compiler.max(since),
             _ => None,
         });
         let of_base = base.filter(is_stable).and_then(|base| minor_of(&base.pythons[0]));
@@ -142,7 +177,20 @@ impl<'a> Python<'a> {
             Problem::failed("cannot tell which Python first loads the wheel's stable-ABI modules")
                 .hint("set `requires-python` in pyproject.toml, or the wheel's `tag`")
         })?;
-        Ok((vec![format!("cp3{minor}")], vec![STABLE_ABI.into()]))
+        let is_free_threaded =
+            |(_, tie): &(_, Tie)| matches!(tie, Tie::Stable { is_free_threaded: true, .. });
+        let mut abis = vec![STABLE_ABI.to_owned()];
+        if self.0.values().all(|group| group.iter().any(is_free_threaded)) {
+            abis.push(FREE_THREADED_STABLE_ABI.into());
+        }
+        if let Some(base) = base.filter(is_stable) {
+            abis.retain(|abi| base.abis.contains(abi));
+            if abis.is_empty() {
+                // Judging this names the file that contradicts it.
+                abis.clone_from(&base.abis);
+            }
+        }
+        Ok((vec![format!("cp3{minor}")], abis))
     }
 
     /// The ABIs for which every group has a file, unless all keep to the stable ABI.

@@ -149,3 +149,33 @@ fn the_oldest_python_is_read_from_its_range() {
         [Some(9), Some(9), Some(10), None, None]
     );
 }
+
+#[test]
+fn each_stable_abi_is_promised_only_where_it_loads() {
+    let natives = |names: &str| Vec::from_iter(names.split(' ').map(|name| library(name, "")));
+    for (names, expected) in [
+        ("a.abi3t.so", "cp315-abi3.abi3t"),
+        ("a.abi3t-x86_64-linux-gnu.so", "cp315-abi3.abi3t"),
+        ("a.abi3-x86_64-linux-gnu.so", "cp315-abi3"),
+        ("a.abi3t.so b.abi3.so", "cp315-abi3"),
+        ("a.abi3t.so b.cpython-315t-x86_64-linux-gnu.so", "cp315-cp315t"),
+    ] {
+        let tag = derive(&natives(names));
+        assert_eq!(tag, format!("{expected}-manylinux_2_17_x86_64"));
+        assert_eq!(faults(&tag, &natives(names)), [""; 0]);
+    }
+    for (tag, name) in [("cp315-abi3t", "a.abi3.so"), ("cp314-abi3", "a.abi3t.so")] {
+        assert_eq!(faults(&format!("{tag}-linux_x86_64"), &natives(name)).len(), 1, "{tag}");
+    }
+    let linked = library("a.abi3.so", "libpython3.11.so.1.0");
+    assert_eq!(derive(&[linked]), "cp311-cp311-linux_x86_64");
+    let base = Some("cp315-abi3.abi3t-linux_x86_64");
+    assert_eq!(derive_over(base, &natives("a.abi3.so")), "cp315-abi3-linux_x86_64");
+}
+
+#[test]
+fn only_torchs_and_the_gpus_libraries_are_presumed() {
+    let faults = |needs| faults("py3-none-manylinux_2_28_x86_64", &[library("a.so", needs)]).len();
+    assert_eq!(faults("libgomp.so.1 libcusparse.so.12 libcudnn.so.9 libMIOpen.so.1"), 0);
+    assert_eq!(faults("librocksdb.so.8 libcurl.so.4"), 2);
+}

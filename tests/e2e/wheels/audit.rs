@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::base::{BASE, pack_other};
-use super::sh;
+use super::{project, sh, wheel};
 use crate::harness::Project;
 
 #[test]
@@ -85,4 +85,24 @@ fn libraries_are_described_and_other_files_are_refused() {
     project.run("audit a-1-py3-none-any.whl").exits(1).says("it is not a zip archive");
     project.run("audit notes").exits(2).says("neither a wheel nor native code");
     project.run("audit absent.whl").exits(2).says("there is no file `absent.whl`");
+}
+
+#[test]
+fn a_library_that_current_glibc_refuses_is_a_warning_and_a_fault() {
+    let project = project(r#"wheel "demo" {}"#);
+    sh(
+        &project,
+        "echo nop > a.s; lib 'int a;' -x none a.s -o demo/stack.so
+         lib 'int a;' -x none a.s -Wl,-z,noexecstack -o demo/mended.so
+         CC=clang-22 lib 'int puts(); int a() { return puts(0); }' -w -fuse-ld=lld -Wl,--pack-dyn-relocs=relr -o demo/relr.so",
+    );
+    let built = project.run("bake demo").ok();
+    for outcome in [built, project.run(&format!("audit {}", wheel(&project))).exits(1)] {
+        outcome
+            .says("`demo/stack.so` asks for an executable stack")
+            .says("-Wl,-z,noexecstack")
+            .says("`demo/relr.so` has DT_RELR")
+            .never_says("mended.so");
+    }
+    project.run("audit demo/stack.so").exits(1).says("glibc 2.41");
 }

@@ -75,3 +75,34 @@ fn bundle_brings_what_a_file_needs_and_no_runtime() {
         .exits(1)
         .says("cannot bundle libvendor.so: `plugins/ops.so` needs it");
 }
+
+#[test]
+fn bundled_gpu_runtimes_and_unused_patterns_are_warnings() {
+    let project = project(
+        r#"variable "EXCLUDE" { default = "librocblas.so" }
+           job "ops" {
+             image = IMAGE
+             run = "true"
+             artifacts = [{ from = "ops.so", bundle = "libs", bundle-exclude = [EXCLUDE], unresolved = ["drv_*", "typo*"] }]
+           }"#,
+    );
+    sh(
+        &project,
+        "names='librocblas.so.5 libamdhip64.so.7 libcuda.so.1 libown.so.1'
+         for name in $names; do lib 'int a;' -Wl,-soname,$name -o $name; done
+         lib 'int drv_a(); int op() { return drv_a(); }' -x none -Wl,--no-as-needed,-rpath,'$ORIGIN' $names -o ops.so",
+    );
+    project
+        .run("bake ops")
+        .ok()
+        .says("own of: libamdhip64.so.7, libcuda.so.1, librocblas.so.5\n")
+        .says("`librocblas.so` in `bundle-exclude` matches nothing")
+        .says("write \"librocblas.so*\"")
+        .says("`typo*` in `unresolved` matches nothing")
+        .never_says("`drv_*` in");
+    Outcome::of(project.command("bake ops").env("EXCLUDE", "lib{roc,amd,cu}*"))
+        .ok()
+        .never_says("GPU's driver")
+        .never_says("in `bundle-exclude` matches");
+    assert_eq!(sh(&project, "ls out/ops/libs").stdout, "libown.so.1\n");
+}

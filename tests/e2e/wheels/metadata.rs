@@ -96,6 +96,10 @@ fn a_fault_in_pyproject_shows_its_line() {
         ("dynamic = ['readme']", "`readme` is dynamic"),
         ("readme = 'GONE.md'", "the project has no file `GONE.md`"),
         ("license = 'MIT License'", "not an SPDX expression"),
+        ("license = 'BSD'", "SPDX lists no licence `BSD`"),
+        ("import-names = ['my-demo']", "not a name that Python imports"),
+        ("import-namespaces = ['a.class']", "not a name that Python imports"),
+        ("dependencies = ['demo-1.0-py3-none-any.whl']", "this is not a requirement"),
         ("license-files = ['../*']", "not a path within the project"),
         ("license-files = ['LICENSE']", "no licence file matches `LICENSE`"),
         ("requires-python = '3.9'", "not a range of versions"),
@@ -106,6 +110,18 @@ fn a_fault_in_pyproject_shows_its_line() {
         project.write("pyproject.toml", format!("{PYPROJECT}{line}"));
         project.run("bake demo").exits(2).says(message).says("pyproject.toml:4");
     }
+}
+
+#[test]
+fn what_pip_takes_is_taken() {
+    let project = project(r#"wheel "demo" {}"#);
+    let fields = "requires-python = '>=3.9,'\ndependencies = ['backports.zstd', 'rich>=1,']
+                  license = 'mit'\nimport-names = ['demo', '_demo; private']";
+    project.write("pyproject.toml", format!("{PYPROJECT}{fields}")).run("bake demo").ok();
+    assert!(member(&project, "demo-1.0.dist-info/METADATA").ends_with(
+        "License-Expression: MIT\nImport-Name: demo\nImport-Name: _demo; private\n\
+         Requires-Python: >=3.9\nRequires-Dist: backports.zstd\nRequires-Dist: rich>=1,\n"
+    ));
 }
 
 #[test]

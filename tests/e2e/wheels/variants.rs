@@ -302,3 +302,53 @@ fn a_job_may_work_at_the_top_of_its_image() {
     project.write("op.cpp", "#include <cstdio>\nint greet() { return std::puts(BUILT); }\n");
     project.run("bake torch26 --set torch26.workdir=/").ok();
 }
+
+#[test]
+fn a_library_and_its_links_are_initialised_once() {
+    let project = project(
+        r#"job "ops" {
+             image = IMAGE
+             run = "mkdir lib; cp libops.so.1.0 lib; cd lib; ln -s libops.so.1.0 libops.so.1; ln -s libops.so.1 libops.so; ln -s lib ../lib64"
+             artifacts = ["lib", "lib64"]
+           }
+           wheel "demo" {
+             plugins = { "demo/plugin" = "ops" }
+             loader = "demo/plugin/__init__.py"
+           }"#,
+    );
+    let code = r#"int puts(); __attribute__((constructor)) void start() { puts("started"); }"#;
+    sh(&project, &format!("lib '{code}' -Wl,-soname,libops.so.1 -o libops.so.1.0"));
+    project.run("bake demo").ok();
+    let load =
+        "python3.9 -Sc 'from demo import plugin; plugin.load(); plugin.load(\"lib/libops.so\")'";
+    let script = format!("python3.9 -m zipfile -e {} ../site; cd ../site; {load}", wheel(&project));
+    assert_eq!(sh(&project, &script).stdout, "started\n");
+}
+
+#[test]
+fn a_torch_requirement_that_excludes_a_variant_is_a_warning_and_a_fault() {
+    let project = torch_project(&format!(
+        "{TORCH_JOBS}wheel \"demo\" {{ plugins = {{ \"demo/plugin\" = \"ops\" }} }}"
+    ));
+    add_sources(&project);
+    project.write("pyproject.toml", format!("{PYPROJECT}dependencies = ['torch==2.6.0']"));
+    let said = "requires `torch==2.6.0`, so pip would replace the torch of torch210 (2.10.0)";
+    project.run("bake demo").ok().says(said);
+    project.run(&format!("audit {}", wheel(&project))).exits(1).says(said);
+}
+
+#[test]
+fn the_runtime_of_a_torch_built_from_source_is_recorded() {
+    let project = torch_project(
+        r#"job "ops" {
+             image = IMAGE
+             env = { PYTHONPATH = "/opt/2.10" }
+             variant = { torch = "2.10" }
+             run = "echo 'version = SimpleNamespace(hip=\"7.1.5\")' >> $PYTHONPATH/torch/__init__.py; echo > a"
+             artifacts = ["a"]
+           }
+           wheel "demo" { plugins = { "demo/plugin" = "ops" } }"#,
+    );
+    project.run("bake demo").ok();
+    assert!(member(&project, "demo-1.0.dist-info/vbake.json").contains(r#""runtime": "rocm7.1""#));
+}
