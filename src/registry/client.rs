@@ -87,9 +87,20 @@ impl Client {
     }
 
     pub async fn find_manifest(&self, reference: &Reference) -> Result<Option<Document>> {
+        self.find_manifest_or_denial(reference, || false).await
+    }
+
+    /// Takes a 401 or 403 for absence if `is_excused`. Many registries answer so for a repository
+    /// that its first push will create.
+    pub async fn find_manifest_or_denial(
+        &self,
+        reference: &Reference,
+        is_excused: impl FnOnce() -> bool,
+    ) -> Result<Option<Document>> {
         let repository = self.repository(reference, "pull").await?;
         let response = repository.manifest(Method::GET).await?;
-        if response.status() == StatusCode::NOT_FOUND {
+        let is_denied = matches!(response.status().as_u16(), 401 | 403);
+        if response.status() == StatusCode::NOT_FOUND || (is_denied && is_excused()) {
             return Ok(None);
         }
         let response = repository.accepted(response, "read").await?;

@@ -9,7 +9,9 @@ use anyhow::Result;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Certificate, ClientBuilder, Identity, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{RequestBuilder, Response, StatusCode, Url};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
@@ -17,6 +19,7 @@ use super::Keychain;
 use super::auth::{self, Challenge};
 use super::http::{self, Backoff, is_passing};
 use super::reference::HUB;
+use super::tls::{Trust, for_http};
 use crate::environment::Environment;
 use crate::error::{Problem, root_cause};
 
@@ -51,8 +54,7 @@ impl Connection {
         let host = if registry == HUB { "registry-1.docker.io" } else { registry };
         let mut base = Url::parse(&format!("https://{host}/v2/"))?;
         let insecure = insecure || is_loopback(&base);
-        let builder = http::builder(environment)?.tls_danger_accept_invalid_certs(insecure);
-        let http = with_certificates(builder, registry, insecure, environment)?.build()?;
+        let http = http_client(registry, insecure, environment)?;
 
         let greet = |url: &Url| http.get(url.clone()).timeout(FIRST_CONTACT_DEADLINE).send();
         let mut greeting = greet(&base).await;
@@ -219,29 +221,77 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-/// Adds what Docker's `certs.d` folders hold: `*.crt` authorities, and a `*.cert` with its `*.key`.
-fn with_certificates(
-    mut builder: ClientBuilder,
+/// Uses what Docker's `certs.d` folders hold: `*.crt` to trust, and a `*.cert` with its `*.key`.
+fn http_client(
     registry: &str,
     insecure: bool,
     environment: &Environment,
-) -> Result<ClientBuilder> {
-    let mut authorities = if insecure { Vec::new() } else { http::system_certificates() };
+) -> Result<reqwest::Client> {
+    let (mut trusted, mut identity) = (Vec::new(), None);
     let folders = [Some(PathBuf::from("/etc/docker")), environment.docker_config_dir()];
     let folders = folders.into_iter().flatten().map(|top| top.join("certs.d").join(registry));
     for entry in folders.flat_map(fs_err::read_dir).flatten() {
         let path = entry?.path();
         let unusable = |_| Problem::invalid(format!("`{}` is not a PEM file", path.display()));
+        let certificates = || -> Result<Vec<_>> {
+            let text = fs_err::read(&path)?;
+            Ok(CertificateDer::pem_slice_iter(&text).collect::<Result<_, _>>().map_err(unusable)?)
+        };
         match path.extension().and_then(|extension| extension.to_str()) {
-            Some("crt") => authorities
-                .extend(Certificate::from_pem_bundle(&fs_err::read(&path)?).map_err(unusable)?),
+            Some("crt") => trusted.extend(certificates()?),
             Some("cert") => {
-                let pair = [fs_err::read(&path)?, fs_err::read(path.with_extension("key"))?];
-                builder =
-                    builder.identity(Identity::from_pem(&pair.join(&b'\n')).map_err(unusable)?);
+                let key = PrivateKeyDer::from_pem_slice(&fs_err::read(path.with_extension("key"))?);
+                identity = Some((certificates()?, key.map_err(unusable)?));
             }
             _ => {}
         }
     }
-    Ok(builder.tls_certs_only(authorities))
+    let tls = if insecure { Trust::AnyServer } else { Trust::system_and(trusted) }.client();
+    let tls = match identity {
+        Some((chain, key)) => tls.with_client_auth_cert(chain, key)?,
+        None => tls.with_no_client_auth(),
+    };
+    Ok(http::builder(environment)?.tls_backend_preconfigured(for_http(tls)).build()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::sync::Arc;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// A registry on loopback is never verified, so this makes the client as if it were elsewhere.
+    #[tokio::test]
+    async fn a_self_signed_certificate_in_certs_d_is_trusted() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "mkdir -p certs.d/known; openssl req -x509 -newkey ed25519 -nodes -subj /CN=r \
+                      -addext subjectAltName=IP:127.0.0.1 -keyout key -out certs.d/known/ca.crt";
+        Command::new("sh").args(["-c", script]).current_dir(&folder).output().unwrap();
+        let shown = CertificateDer::from_pem_file(folder.path().join("certs.d/known/ca.crt"));
+        let key = PrivateKeyDer::from_pem_file(folder.path().join("key")).unwrap();
+        let server = rustls::ServerConfig::builder_with_provider(http::tls_provider());
+        let server = server.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let server = Arc::new(server.with_single_cert(vec![shown.unwrap()], key).unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("https://{}/v2/", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let accepted = tokio_rustls::TlsAcceptor::from(server.clone()).accept(client).await;
+                let Ok(mut client) = accepted else { continue };
+                assert!(client.read(&mut [0; 4096]).await.unwrap() > 0);
+                client.write_all(b"HTTP/1.1 204 -\r\n\r\n").await.unwrap();
+                client.shutdown().await.unwrap();
+            }
+        });
+        let config = ("DOCKER_CONFIG".to_owned(), folder.path().display().to_string());
+        let environment = Environment::new("/", [config]);
+        for (registry, is_trusted) in [("known", true), ("unknown", false)] {
+            let answer = http_client(registry, false, &environment).unwrap().get(&url).send().await;
+            assert_eq!(answer.is_ok(), is_trusted, "{answer:?}");
+        }
+    }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::header::RETRY_AFTER;
-use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, Response, StatusCode};
+use reqwest::{ClientBuilder, NoProxy, Proxy, Response, StatusCode};
 use rustls::crypto::CryptoProvider;
 
+use super::tls::{Trust, for_http};
 use crate::environment::Environment;
 use crate::error::Problem;
 
@@ -27,7 +28,8 @@ pub fn tls_provider() -> Arc<CryptoProvider> {
 
 /// A client for downloads. It trusts the system's certificates and obeys the proxy variables.
 pub fn http_client(environment: &Environment) -> Result<reqwest::Client> {
-    let builder = builder(environment)?.tls_certs_only(system_certificates());
+    let tls = for_http(Trust::system_and(Vec::new()).client().with_no_client_auth());
+    let builder = builder(environment)?.tls_backend_preconfigured(tls);
     Ok(builder.read_timeout(SILENCE_DEADLINE).build()?)
 }
 
@@ -57,13 +59,6 @@ pub(super) fn builder(environment: &Environment) -> Result<ClientBuilder> {
         }
     }
     Ok(builder)
-}
-
-pub(super) fn system_certificates() -> Vec<Certificate> {
-    let found = rustls_native_certs::load_native_certs().certs.into_iter();
-    // reqwest would refuse them all for one that it cannot read.
-    let usable = found.filter(|der| rustls::RootCertStore::empty().add(der.clone()).is_ok());
-    usable.filter_map(|der| Certificate::from_der(&der).ok()).collect()
 }
 
 /// Whether a server that answers `status` may well answer better in a moment.

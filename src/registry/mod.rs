@@ -11,6 +11,7 @@ mod manifest;
 mod platform;
 mod reference;
 mod repository;
+mod tls;
 
 pub use client::{Blob, Client};
 pub use credentials::{Credentials, Keychain};
@@ -19,3 +20,4 @@ pub use http::{Backoff, http_client, is_passing, tls_provider};
 pub use manifest::{Descriptor, Document, Manifest, media_type};
 pub use platform::Platform;
 pub use reference::Reference;
+pub use tls::Trust;

@@ -42,6 +42,13 @@ impl Platform {
         self.normalized().to_string() == other.normalized().to_string()
     }
 
+    /// Whether code for `other` runs here: not if both name a variant, and its is the later one.
+    pub fn runs(&self, other: &Self) -> bool {
+        let (own, other) = (self.normalized(), other.normalized());
+        (own.os, own.architecture) == (other.os, other.architecture)
+            && (own.variant.is_empty() || other.variant <= own.variant)
+    }
+
     /// The same platform under its canonical name, as `linux/arm64` for `linux/aarch64/v8`.
     pub fn normalized(&self) -> Self {
         let (architecture, variant) = match (self.architecture.as_str(), self.variant.as_str()) {
@@ -78,6 +85,14 @@ impl fmt::Display for Platform {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_variant_runs_the_earlier_ones() {
+        let runs =
+            |own, other| Platform::parse(own).unwrap().runs(&Platform::parse(other).unwrap());
+        assert!(runs("linux/arm/v7", "linux/arm/v6") && runs("linux/amd64/v3", "x86_64"));
+        assert!(!runs("linux/arm/v6", "linux/arm/v7") && !runs("arm64", "amd64"));
+    }
 
     #[test]
     fn every_spelling_has_one_name() {

@@ -2,7 +2,9 @@
 
 use std::ops::{Add, Sub};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resources {
     pub millicores: u64,
     pub memory: u64,
@@ -22,7 +24,10 @@ impl Add for Resources {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { millicores: self.millicores + other.millicores, memory: self.memory + other.memory }
+        Self {
+            millicores: self.millicores.saturating_add(other.millicores),
+            memory: self.memory.saturating_add(other.memory),
+        }
     }
 }
 

@@ -2,14 +2,17 @@
 //!
 //! [`Graph`] owns the steps' states, and [`Slots`] the hosts' cores and memory. A step starts as
 //! soon as its dependencies have finished, and asks for a slot only if it finds work to do, so
-//! that a cached step never waits behind a running one.
+//! that a cached step never waits behind a running one. A [`Budget`] shares the hosts with other
+//! processes.
 
+mod budget;
 mod demand;
 mod drive;
 mod graph;
 mod pool;
 mod slots;
 
+pub use budget::Budget;
 pub use demand::{Demand, Resources};
 pub use drive::{OnFailure, Worker, drive};
 pub use graph::{Ending, Graph, Task};

@@ -34,6 +34,8 @@ struct Machine {
     total: Resources,
     /// Its cores can exceed the total in a last turn. See [`Pool::join_last_turn`].
     used: Resources,
+    /// What other processes hold, or are next in line for.
+    taken: Resources,
     lost: bool,
     held: BTreeMap<RequestId, Holding>,
 }
@@ -74,6 +76,29 @@ impl Pool {
             None => Machine { lost: true, ..Machine::default() },
         };
         self.machines = hosts.into_iter().map(machine).collect();
+    }
+
+    pub(super) fn set_taken(&mut self, taken: &[Resources]) {
+        self.machines.iter_mut().zip(taken).for_each(|(machine, &taken)| machine.taken = taken);
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// For each host, what is held there, and what the most urgent request that waits for room
+    /// there needs.
+    pub(super) fn shares(&self) -> Vec<(Resources, Option<Resources>)> {
+        let is_limited = self.step_limit.is_some_and(|limit| self.placed.len() >= limit);
+        let share = |(host, machine): (usize, &Machine)| {
+            let mut demands = self.waiting.values().take(LOOKAHEAD * self.machines.len());
+            let next = demands.find(|demand| {
+                demand.hosts.binary_search(&host).is_ok() && machine.total.covers(demand.declared)
+            });
+            let need = next.map(|demand| demand.on(machine.total));
+            (machine.used, need.filter(|_| !is_limited && !machine.lost))
+        };
+        self.machines.iter().enumerate().map(share).collect()
     }
 
     pub(super) fn ask(
@@ -265,7 +290,7 @@ impl Pool {
 
 impl Machine {
     fn free(&self) -> Resources {
-        self.total - self.used
+        self.total - self.used - self.taken
     }
 
     /// Whether a request may run beside all that is here, with fewer cores than there are steps.
@@ -275,6 +300,7 @@ impl Machine {
             !held.bears_a_crowd || other.urgency.0 / 2 > id.urgency.0
         };
         let twice_the_cores = Resources { millicores: 2 * self.total.millicores, ..self.total };
-        !self.lost && twice_the_cores.covers(self.used + need) && !self.held.iter().any(minds)
+        let is_ours = !self.lost && self.taken == Resources::default();
+        is_ours && twice_the_cores.covers(self.used + need) && !self.held.iter().any(minds)
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::budget::Budget;
 use super::demand::{Demand, Resources};
 use super::graph::Graph;
 use super::pool::{Placement, Pool, RequestId};
@@ -13,6 +14,9 @@ use super::pool::{Placement, Pool, RequestId};
 /// How long placing waits for steps that are still finding out whether they have work. Without
 /// the wait, the quickest to ask would go before the most urgent, and take too small a share.
 const GRACE: Duration = Duration::from_secs(1);
+
+/// How often a process that waits looks whether another has given room back.
+const BUDGET_POLL: Duration = Duration::from_millis(100);
 
 pub struct Slots {
     steps: Vec<Standing>,
@@ -28,6 +32,9 @@ struct Standing {
 
 struct State {
     pool: Pool,
+    budget: Option<Budget>,
+    /// Called the first time that a step waits where another process has taken room.
+    on_contention: Option<Box<dyn FnOnce() + Send>>,
     replies: HashMap<RequestId, oneshot::Sender<Placement>>,
     /// The steps that are likely to ask for a slot, and have not yet. See [`GRACE`].
     undecided: BTreeSet<usize>,
@@ -55,6 +62,8 @@ impl Slots {
         }
         let state = State {
             pool: Pool::new(step_limit),
+            budget: None,
+            on_contention: None,
             replies: HashMap::new(),
             undecided: BTreeSet::new(),
             grace_ends: Instant::now(),
@@ -67,6 +76,25 @@ impl Slots {
     /// Gives each host's size, or nothing for one that is out of reach, before any is asked for.
     pub fn set_hosts(&self, hosts: impl IntoIterator<Item = Option<Resources>>) {
         self.lock().pool.set_hosts(hosts);
+    }
+
+    /// Shares the hosts with other processes from now on.
+    pub fn share(self: &Arc<Self>, budget: Budget, on_contention: impl FnOnce() + Send + 'static) {
+        self.update(|state| {
+            state.budget = Some(budget);
+            state.on_contention = Some(Box::new(on_contention));
+        });
+        let slots = Arc::downgrade(self);
+        tokio::spawn(async move {
+            while slots.upgrade().map(|slots| slots.update(|_| ())).is_some() {
+                tokio::time::sleep(BUDGET_POLL).await;
+            }
+        });
+    }
+
+    /// Gives this process's shares back, and removes their files.
+    pub fn leave_budget(&self) {
+        self.lock().budget = None;
     }
 
     /// Places nothing more on `host`.
@@ -110,14 +138,31 @@ impl Slots {
         if Instant::now() >= state.grace_ends {
             state.undecided.clear();
         }
-        if state.undecided.is_empty() && !state.closed {
+        let may_place = state.undecided.is_empty() && !state.closed && state.pool.has_waiting();
+        let budget = state.budget.as_ref().filter(|_| may_place);
+        let _alone = budget.and_then(Budget::lock);
+        let taken = budget.map(Budget::taken).unwrap_or_default();
+        let mut has_started = false;
+        if may_place {
+            state.pool.set_taken(&taken);
             let unfinished = &state.unfinished;
             let rivals = |step: usize| Some(unfinished[..=self.steps[step].tier?].iter().sum());
             for (id, placement) in state.pool.place(rivals) {
+                has_started = true;
                 // A step that has stopped listening releases the request as it goes.
                 if let Some(reply) = state.replies.remove(&id) {
                     let _ = reply.send(placement);
                 }
+            }
+        }
+        if let Some(budget) = &mut state.budget {
+            let shares = state.pool.shares();
+            budget.publish(&shares, has_started);
+            let mut hosts = shares.iter().zip(taken);
+            if hosts.any(|((_, need), taken)| need.is_some() && taken != Resources::default())
+                && let Some(tell) = state.on_contention.take()
+            {
+                tell();
             }
         }
         outcome

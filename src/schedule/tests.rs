@@ -214,6 +214,23 @@ fn the_last_turn_shares_the_cores_if_that_is_safe_and_gains() {
 }
 
 #[test]
+fn what_other_processes_have_taken_is_neither_given_nor_crowded() {
+    let mut pool = Pool::new(None);
+    pool.set_hosts([Some(Resources::new(4.0, 4 * GIB))]);
+    let assumed = Resources::new(1.0, GIB);
+    let demand = Demand { hosts: vec![0], crowdable: vec![0], assumed, ..Demand::default() };
+    pool.ask(0, Duration::ZERO, demand).unwrap();
+    for taken in [Resources::new(4.0, 0), Resources::new(0.0, 4 * GIB)] {
+        pool.set_taken(&[taken]);
+        assert_eq!(pool.place(|_| Some(1)), []);
+        assert_eq!(pool.shares(), [(Resources::default(), Some(assumed))]);
+    }
+    pool.set_taken(&[Resources::new(1.0, GIB)]);
+    assert_eq!(pool.place(|_| Some(1))[0].1.cores, 3);
+    assert_eq!(pool.shares(), [(Resources::new(3.0, GIB), None)]);
+}
+
+#[test]
 fn a_lost_host_strands_only_what_fits_nowhere_else() {
     let mut pool = Pool::new(None);
     pool.set_hosts([Some(Resources::new(8.0, GIB)), Some(Resources::new(2.0, GIB))]);

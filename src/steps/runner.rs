@@ -115,6 +115,7 @@ pub async fn run(setup: Setup, interrupt: &CancellationToken) -> Result<Vec<Arc<
         crew.publish_deferred(interrupt).await
     };
     let (outcomes, ()) = tokio::join!(work, run.sweep());
+    run.slots.leave_budget();
     tokio::join!(run.fleet.settle(), interrupt.run_until_cancelled(run.shared.settle()));
     Ok(outcomes)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::runner::Purpose;
 use super::step::Step;
 use super::target::Postponed;
 use crate::engine::docker::Existing;
@@ -83,6 +84,10 @@ impl Workplace {
                     None => self.why_no_host(step).await?.into(),
                 });
             };
+            // A shell may stay open for hours, and would keep other processes waiting.
+            let is_shell =
+                matches!(&step.run.options.purpose, Purpose::Shell(job, _) if job == step.name());
+            let _grant = grant.filter(|_| !is_shell);
             let visit = async { work(place.visit(step, host, cores).await?).await };
             let error = match fleet.watched(host, visit).await {
                 Err(error) if Fault::of(&error) == Fault::Unreachable => error,

@@ -28,7 +28,7 @@ rm -rf "$2" || { chmod -R u+rwx "$2"; rm -rf "$2"; }
 #[derive(Clone, Debug)]
 pub struct Existing {
     pub id: String,
-    /// The id of its image.
+    /// The id of its image: of the one platform, where the engine tells.
     pub image: String,
     pub env: Vec<String>,
     pub user: String,
@@ -57,10 +57,11 @@ impl DockerHost {
 impl Existing {
     fn new(name: &str, found: ContainerInspectResponse) -> Self {
         let config = found.config.unwrap_or_default();
+        let manifest = found.image_manifest_descriptor.and_then(|manifest| manifest.digest);
         let mounts = found.mounts.unwrap_or_default().into_iter();
         Self {
             id: found.id.unwrap_or_default(),
-            image: found.image.unwrap_or_default(),
+            image: manifest.or(found.image).unwrap_or_default(),
             env: config.env.unwrap_or_default(),
             user: config.user.unwrap_or_default(),
             name: name.into(),

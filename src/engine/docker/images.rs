@@ -1,13 +1,15 @@
 //! Finding and pulling the images that jobs run in.
 
 use anyhow::Result;
+use bollard::models::ImageInspect;
 use bollard::query_parameters::CreateImageOptions;
 use futures::TryStreamExt;
+use url::form_urlencoded;
 
 use super::DockerHost;
-use crate::engine::host::{Host, Image, ImageContent, same_platform};
+use crate::engine::host::{Host, Image, ImageContent};
 use crate::error::{Fault, Problem};
-use crate::registry::Reference;
+use crate::registry::{Platform, Reference};
 
 pub(super) async fn find(
     host: &DockerHost,
@@ -17,16 +19,42 @@ pub(super) async fn find(
     let Some(found) = host.find(host.docker.inspect_image(reference)).await? else {
         return Ok(None);
     };
-    let config = found.config.unwrap_or_default();
-    let (os, architecture) = (found.os.unwrap_or_default(), found.architecture.unwrap_or_default());
+    // In the containerd store this is the id of the whole index, and the rest describes the
+    // platform nearest to the engine's own, even if that was never pulled.
+    let Some(pinned) = found.id.clone() else { return Ok(None) };
+    let nearest = describe(reference, &pinned, found);
+    let Some(wanted) = platform.and_then(Platform::parse) else { return Ok(nearest) };
+    let own = |image: &Image| Platform::parse(image.platform()).unwrap_or_default();
+    if nearest.as_ref().is_some_and(|image| own(image) == wanted) {
+        return Ok(nearest);
+    }
+    // Before Docker 28.1 the parameter is ignored.
+    let query = form_urlencoded::Serializer::new(String::new())
+        .append_pair("platform", &serde_json::to_string(&wanted)?)
+        .finish();
+    let exact = host.endpoint.find_json(&format!("/images/{pinned}/json?{query}")).await?;
+    let exact = exact.and_then(|found| describe(reference, &pinned, found));
+    Ok(exact.into_iter().chain(nearest).find(|image| wanted.runs(&own(image))))
+}
+
+/// Gives nothing for a platform that the image lists and the engine does not hold.
+fn describe(name: &str, pinned: &str, found: ImageInspect) -> Option<Image> {
+    let architecture = found.architecture.unwrap_or_default();
+    let layers = found.root_fs.and_then(|root| root.layers).unwrap_or_default();
+    if architecture.is_empty() && layers.is_empty() {
+        return None;
+    }
+    let (config, os) = (found.config.unwrap_or_default(), found.os.unwrap_or_default());
     let content = ImageContent {
         platform: format!("{os}/{architecture}"),
-        layers: found.root_fs.and_then(|root| root.layers).unwrap_or_default(),
+        layers,
         env: config.env.unwrap_or_default(),
         user: config.user.unwrap_or_default(),
     };
-    let fits = platform.is_none_or(|wanted| same_platform(wanted, &content.platform));
-    Ok(found.id.filter(|_| fits).map(|pinned| Image { name: reference.into(), pinned, content }))
+    let variant = found.variant.unwrap_or_default();
+    let platform = Platform { os, architecture, variant, ..Platform::default() }.to_string();
+    let platform = Platform::parse(&platform).map(|_| platform);
+    Some(Image { name: name.into(), pinned: pinned.into(), platform, content })
 }
 
 pub(super) async fn pull(
@@ -51,7 +79,7 @@ pub(super) async fn pull(
         return Err(problem.into());
     }
     let unfit = || {
-        let wanted = platform.unwrap_or_default();
+        let wanted = platform.unwrap_or("its own platform");
         Problem::failed(format!("{} has no `{reference}` for {wanted}", host.name()))
             .hint("name an image of that platform alone, by its digest, or change `platform`")
     };

@@ -111,6 +111,12 @@ impl Host for DockerHost {
             cpus: info.ncpu.unwrap_or(1) as f64,
             memory: info.mem_total.unwrap_or_default() as u64,
             platforms: vec![format!("{system}/{architecture}")],
+            // Machines made from one disk image share their engines' id.
+            engine: Some(format!(
+                "{} {}",
+                info.id.unwrap_or_else(|| self.name().into()),
+                info.name.unwrap_or_default()
+            )),
         })
     }
 

@@ -1,6 +1,6 @@
 //! A container made for one job. It removes itself if vbake dies.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::Result;
@@ -16,7 +16,8 @@ use super::container::DockerContainer;
 use super::exec::{self, Setting};
 use super::keeper::Keeper;
 use super::{CACHE_LABEL, DockerHost};
-use crate::engine::host::{ContainerSpec, Device, Image, Tenant};
+use crate::engine::capture::capture;
+use crate::engine::host::{Command, ContainerSpec, Device, Image, Tenant};
 use crate::engine::prelude::{Greeting, PRELUDE};
 use crate::error::{Fault, Problem};
 
@@ -25,8 +26,27 @@ pub(super) async fn start(
     image: Image,
     spec: ContainerSpec,
 ) -> Result<DockerContainer> {
-    let options = CreateContainerOptions { name: Some(name(&spec)), ..Default::default() };
-    let creation = host.docker.create_container(Some(options), describe(&image, &spec));
+    let mut container = create(&host, &image, &spec, Vec::new()).await?;
+    // Only a container shows the groups of the engine's devices, and only a new one can join them.
+    let groups = device_groups(&container, &spec).await?;
+    if !groups.is_empty() {
+        container = create(&host, &image, &spec, groups).await?;
+    }
+    hand_over_folders(&mut container, &spec).await?;
+    container.add_secrets(&spec.secrets).await?;
+    Ok(container)
+}
+
+async fn create(
+    host: &DockerHost,
+    image: &Image,
+    spec: &ContainerSpec,
+    groups: Vec<String>,
+) -> Result<DockerContainer> {
+    // Without the platform, the engine would take the nearest that it holds by now.
+    let platform = image.platform.clone().unwrap_or_default();
+    let options = CreateContainerOptions { name: Some(name(spec)), platform };
+    let creation = host.docker.create_container(Some(options), describe(image, spec, groups));
     let id = host.call(creation).await?.id;
     // From here on, a failure drops it and so removes it.
     let mut container = DockerContainer {
@@ -51,14 +71,34 @@ pub(super) async fn start(
     let doing = format!("start a container from `{}`", image.name);
     let started = host.docker.start_container(&id, None).await;
     started.map_err(|error| refusal(host.endpoint.explain(error), &doing))?;
-    let output = exec::chunks(&host, attached.output);
+    let output = exec::chunks(host, attached.output);
     let (keeper, greeting) = Keeper::meet(attached.input, output, &doing).await?;
     container.keepers.push(keeper);
     container.greeting = greeting;
-
-    hand_over_folders(&mut container, &spec).await?;
-    container.add_secrets(&spec.secrets).await?;
     Ok(container)
+}
+
+/// The groups that a user other than root needs to open the job's devices. `/dev/kfd` keeps its
+/// machine's number for `render` or `video`, which no image can know.
+async fn device_groups(container: &DockerContainer, spec: &ContainerSpec) -> Result<Vec<String>> {
+    /// What a group reads as when a user namespace does not map it.
+    const UNMAPPED: &str = "65534";
+    if spec.devices.is_empty() || container.greeting.owner.0 == 0 {
+        return Ok(Vec::new());
+    }
+    // A CDI name does not say where its devices are.
+    let paths = spec.devices.iter().filter_map(|device| device_node(device)?.path_in_container);
+    let listed = capture(container, Command::script(r#"ls -lnR /dev "$@""#, paths)).await?;
+    let group = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [mode, _, _, group, ..] if mode.starts_with(['b', 'c']) && group != UNMAPPED => {
+            let (of_group, of_others) = (mode.get(4..6)?, mode.get(7..9)?);
+            (of_others != "rw" && of_group != of_others).then(|| group.to_owned())
+        }
+        _ => None,
+    };
+    let groups: BTreeSet<_> =
+        String::from_utf8_lossy(&listed.stdout).lines().filter_map(group).collect();
+    Ok(groups.into_iter().collect())
 }
 
 /// A container that resists is left to the next run's sweep.
@@ -97,7 +137,7 @@ fn refusal(cause: Problem, doing: &str) -> Problem {
     problem
 }
 
-fn describe(image: &Image, spec: &ContainerSpec) -> ContainerCreateBody {
+fn describe(image: &Image, spec: &ContainerSpec, groups: Vec<String>) -> ContainerCreateBody {
     let tenant = &spec.tenant;
     let labels = [
         (Tenant::STORE_LABEL, &tenant.store),
@@ -118,7 +158,7 @@ fn describe(image: &Image, spec: &ContainerSpec) -> ContainerCreateBody {
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         open_stdin: Some(true),
         stdin_once: Some(true),
-        host_config: Some(host_config(spec)),
+        host_config: Some(HostConfig { group_add: Some(groups), ..host_config(spec) }),
         ..Default::default()
     }
 }

@@ -17,12 +17,14 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use serde::de::DeserializeOwned;
 
 use super::{Endpoint, Protocol, Stream, Transport};
 use crate::error::Problem;
 
 /// The newest API whose answers bollard can read.
 const NEWEST_KNOWN: ApiVersion = ApiVersion(1, 53);
+const LARGEST_ANSWER: usize = 16 << 20;
 const PING_DEADLINE: Duration = Duration::from_secs(40);
 /// bollard's one deadline would also cover uploads and `stop`, so callers set their own.
 const NO_DEADLINE_SECONDS: u64 = 365 * 24 * 3600;
@@ -92,6 +94,21 @@ impl Endpoint {
         // Reading the body also returns the connection to the pool.
         let answer = summary(response).await;
         version.ok_or_else(|| self.out_of_reach(&io::Error::other(answer)))
+    }
+
+    /// Gets `path`, for a request that bollard cannot make. Gives nothing for a 404.
+    pub async fn find_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Problem> {
+        let request = Request::get(path).body(Body::default());
+        let response = self.send(request.map_err(|error| self.out_of_reach(&error))?).await?;
+        let refusal = |why| Problem::failed(format!("the engine at {self} refused {path}: {why}"));
+        match response.status() {
+            StatusCode::NOT_FOUND => return Ok(None),
+            StatusCode::OK => {}
+            _ => return Err(refusal(summary(response).await)),
+        }
+        let body = Limited::new(response.into_body(), LARGEST_ANSWER).collect().await;
+        let body = body.map_err(|error| self.out_of_reach(&*error))?.to_bytes();
+        serde_json::from_slice(&body).map_err(|error| refusal(error.to_string()))
     }
 
     /// Posts to `path`, such as `/grpc`, and takes the connection over for HTTP/2.

@@ -5,18 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{Protocol, Stream};
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::registry::tls_provider;
+use crate::registry::Trust;
 
 pub struct Tls {
     config: Arc<ClientConfig>,
@@ -48,14 +46,12 @@ impl Tls {
         identity: Option<(&Path, &Path)>,
         verify: bool,
     ) -> Result<Self> {
-        let builder = ClientConfig::builder_with_provider(tls_provider());
-        let builder = builder.with_safe_default_protocol_versions()?;
-        let algorithms = builder.crypto_provider().signature_verification_algorithms;
-        let builder = if verify {
-            builder.with_root_certificates(roots(authority)?)
-        } else {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer(algorithms)))
+        let trust = match authority {
+            _ if !verify => Trust::AnyServer,
+            Some(path) => Trust::Certificates(certificates(path)?),
+            None => Trust::system_and(Vec::new()),
         };
+        let builder = trust.client();
         let config = match identity {
             Some((certificate, key)) => {
                 let secret = PrivateKeyDer::from_pem_slice(&fs_err::read(key)?)
@@ -89,15 +85,6 @@ impl Tls {
     }
 }
 
-fn roots(authority: Option<&Path>) -> Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match authority {
-        Some(path) => certificates(path)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    Ok(roots)
-}
-
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let text = fs_err::read(path)?;
     match CertificateDer::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>() {
@@ -109,43 +96,4 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 fn unusable(path: &Path, cause: impl std::fmt::Display) -> Problem {
     Problem::invalid(format!("cannot use `{}` for TLS: {cause}", path.display()))
         .hint("certificates and their keys must be PEM files, without a passphrase")
-}
-
-/// Encrypts without asking who the server is, for a user who turned verification off.
-#[derive(Debug)]
-struct AnyServer(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
 }

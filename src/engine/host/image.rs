@@ -11,7 +11,17 @@ pub struct Image {
     pub name: String,
     /// A name that cannot move to other content, on the host that found it.
     pub pinned: String,
+    /// Which of the platforms behind `pinned` it is, with its variant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub platform: Option<String>,
     pub content: ImageContent,
+}
+
+impl Image {
+    /// What to ask a host for, to get this very image.
+    pub fn platform(&self) -> &str {
+        self.platform.as_deref().unwrap_or(&self.content.platform)
+    }
 }
 
 /// All of an image that a job can observe. Labels, history and attestations are not part of it,

@@ -73,6 +73,8 @@ pub struct Capacity {
     pub memory: u64,
     /// Such as `linux/amd64`.
     pub platforms: Vec<String>,
+    /// The same by whatever address an engine is reached. A cluster shares itself out, and has none.
+    pub engine: Option<String>,
 }
 
 /// Ends only when `host` refuses a ping, or leaves one unanswered for `deadline`.

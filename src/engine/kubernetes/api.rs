@@ -73,9 +73,7 @@ impl Server {
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
-        // A script may be silent for hours. It is pings that tell whether the cluster is there.
-        (config.read_timeout, config.write_timeout) = (None, None);
-        Ok(Client::try_from(config)?)
+        super::client::new(&config)
     }
 
     fn is_in_a_pod(&self) -> bool {

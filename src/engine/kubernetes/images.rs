@@ -62,7 +62,7 @@ pub async fn resolve(cluster: &Cluster, name: &str, platform: Option<&str>) -> R
         return Err(unfit().into());
     }
     let pinned = reference.with_digest(document.descriptor.digest).to_string();
-    Ok(Image { name: name.into(), pinned, content })
+    Ok(Image { name: name.into(), pinned, platform: Some(own.to_string()), content })
 }
 
 /// The entry for the very variant that is `wanted`, or else the first for its architecture.

@@ -2,6 +2,7 @@
 //! pod idles while commands and files pass through the API. Nothing is installed there.
 
 mod api;
+mod client;
 mod description;
 mod exec;
 mod images;
@@ -139,7 +140,7 @@ impl Host for Cluster {
         }
         let Settings { cpus, memory, platforms, .. } = &self.settings;
         let platforms = platforms.iter().map(Platform::to_string).collect();
-        Ok(Capacity { cpus: *cpus as f64, memory: *memory, platforms })
+        Ok(Capacity { cpus: *cpus as f64, memory: *memory, platforms, engine: None })
     }
 
     fn usual_cores(&self) -> Option<usize> {

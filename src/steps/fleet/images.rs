@@ -135,7 +135,7 @@ impl Fleet {
     /// The same content on `host`, under any name, as it was when that name was first asked for.
     async fn copy_on(&self, host: &dyn Host, image: &Image) -> Option<Image> {
         for name in names(host, image) {
-            let found = self.find_on(host, &name, Some(&image.content.platform)).await.ok()?;
+            let found = self.find_on(host, &name, Some(image.platform())).await.ok()?;
             if let Some(found) = found.filter(|found| found.content == image.content) {
                 return Some(found);
             }
@@ -146,8 +146,13 @@ impl Fleet {
     /// As [`Self::copy_on`], but as it is now.
     async fn original_on(&self, source: &DockerHost, image: &Image) -> Option<Image> {
         for name in names(source, image) {
-            let found =
-                within(self.deadline, source.name(), source.find_image(&name, None)).await.ok()?;
+            let found = within(
+                self.deadline,
+                source.name(),
+                source.find_image(&name, Some(image.platform())),
+            )
+            .await
+            .ok()?;
             if let Some(found) = found.filter(|found| found.content == image.content) {
                 return Some(Image { name: image.name.clone(), ..found });
             }
@@ -190,14 +195,14 @@ async fn transfer(run: &Run, source: &DockerHost, host: &dyn Host, image: &Image
     run.events.send(Event::Notice(format!("moving the image {} to {}", image.name, host.name())));
     host.receive_image(image, source).await?;
     let copy = match host.docker() {
-        Some(_) => host.find_image(&name, None).await?,
-        None => Some(host.pull_image(&name, Some(&image.content.platform)).await?),
+        Some(_) => host.find_image(&name, Some(image.platform())).await?,
+        None => Some(host.pull_image(&name, Some(image.platform())).await?),
     };
     same(copy, image, host)
 }
 
 async fn pull_same(host: &dyn Host, published: &str, image: &Image) -> Result<Image> {
-    same(Some(host.pull_image(published, Some(&image.content.platform)).await?), image, host)
+    same(Some(host.pull_image(published, Some(image.platform())).await?), image, host)
 }
 
 /// The job's key was made from `image`, so no other will do.

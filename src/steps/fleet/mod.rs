@@ -19,8 +19,11 @@ use crate::engine::host::{Capacity, ContainerSpec, Host, same_platform, silence,
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::event::Event;
-use crate::schedule::Resources;
+use crate::schedule::{Budget, Resources};
 use crate::store::Store;
+
+/// Not under `TMPDIR` or a home, as all users' processes must find the same one.
+const BUDGET_FOLDER: &str = "/tmp/vbake-budget";
 
 pub struct Fleet {
     hosts: Vec<Arc<dyn Host>>,
@@ -84,6 +87,7 @@ impl Fleet {
             }
             let size = |capacity: &Capacity| Resources::new(capacity.cpus, capacity.memory);
             run.slots.set_hosts(capacities.iter().map(|capacity| capacity.as_ref().map(size)));
+            join_budget(run, &capacities);
             Ok(capacities.into())
         };
         self.capacities.get((), asking).await
@@ -158,5 +162,24 @@ impl Fleet {
 
     fn mark_lost(&self, host: usize) {
         self.lost[host].store(true, Ordering::Relaxed);
+    }
+}
+
+/// Shares the engines with the machine's other vbake processes.
+fn join_budget(run: &Run, capacities: &[Option<Capacity>]) {
+    let engines: Vec<_> = capacities.iter().map(|host| host.as_ref()?.engine.as_deref()).collect();
+    if run.is_forecast() || engines.iter().all(Option::is_none) {
+        return;
+    }
+    let folder = run.environment.non_empty("VBAKE_BUDGET_DIR").unwrap_or(BUDGET_FOLDER);
+    let events = run.events.clone();
+    match Budget::join(&run.environment.working_dir().join(folder), &engines) {
+        Ok(budget) => run.slots.share(budget, move || {
+            events.send(Event::Notice("waiting for room that another vbake process has".into()));
+        }),
+        Err(cause) => events.send(Event::Warning(
+            Problem::failed(format!("cannot share the engine with other vbake processes: {cause}"))
+                .hint("set VBAKE_BUDGET_DIR to a folder that all of them can write to"),
+        )),
     }
 }

@@ -134,7 +134,12 @@ impl Portable {
         let parent = wants.parent.then(|| Parent { recipe: self.recipe.clone(), identity });
         let name = images::local_name("target", &self.recipe.name, step);
         let absent = |build: &Build| {
-            Some(Image { name: name.clone(), pinned: String::new(), content: build.image.clone()? })
+            Some(Image {
+                name: name.clone(),
+                pinned: String::new(),
+                platform: None,
+                content: build.image.clone()?,
+            })
         };
         let recorded: Vec<Image> = standing.into_iter().filter_map(absent).collect();
         let image = recorded.first().cloned();

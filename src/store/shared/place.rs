@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 use std::{fmt, io};
 
@@ -25,7 +26,39 @@ const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
 
 pub(super) enum Place {
     Folder(PathBuf),
-    Registry(Client, Reference),
+    Registry(Repository),
+}
+
+pub(super) struct Repository {
+    client: Client,
+    base: Reference,
+    is_writable: bool,
+    /// Whether reading was denied, as it may be until the first push has created the repository.
+    is_denied: AtomicBool,
+}
+
+impl Repository {
+    async fn find(&self, key: Digest) -> Result<Option<Document>> {
+        if self.is_denied.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let is_excused = || {
+            self.is_denied.store(self.is_writable, Ordering::Relaxed);
+            self.is_writable
+        };
+        self.client.find_manifest_or_denial(&tag(&self.base, key), is_excused).await
+    }
+
+    async fn put(&self, key: Digest, packed: &Packed) -> Result<()> {
+        let tag = tag(&self.base, key);
+        push(&self.client, &tag, packed).await?;
+        if self.is_denied.load(Ordering::Relaxed) {
+            // It exists now, so a denial is one.
+            self.client.find_manifest(&tag).await?;
+            self.is_denied.store(false, Ordering::Relaxed);
+        }
+        Ok(())
+    }
 }
 
 impl Place {
@@ -34,7 +67,12 @@ impl Place {
             Location::Folder(folder) => Self::Folder(environment.working_dir().join(folder)),
             Location::Registry { reference, insecure } => {
                 let insecure = insecure.then(|| reference.registry.clone());
-                Self::Registry(Client::new(environment).with_insecure(insecure), reference.clone())
+                Self::Registry(Repository {
+                    client: Client::new(environment).with_insecure(insecure),
+                    base: reference.clone(),
+                    is_writable: spec.writable,
+                    is_denied: false.into(),
+                })
             }
         }
     }
@@ -42,9 +80,7 @@ impl Place {
     pub async fn has(&self, key: Digest) -> Result<bool> {
         match self {
             Self::Folder(folder) => Ok(tokio::fs::try_exists(path(folder, key)).await?),
-            Self::Registry(client, base) => {
-                Ok(client.find_manifest(&tag(base, key)).await?.is_some())
-            }
+            Self::Registry(repository) => Ok(repository.find(key).await?.is_some()),
         }
     }
 
@@ -56,8 +92,8 @@ impl Place {
                 let opened = spawn_blocking(move || open_and_mark(&path)).await?;
                 Ok(opened.map_err(|error| Problem::unreachable(error.to_string()))?)
             }
-            Self::Registry(client, base) => {
-                let Some(entry) = client.find_manifest(&tag(base, key)).await? else {
+            Self::Registry(repository @ Repository { client, base, .. }) => {
+                let Some(entry) = repository.find(key).await? else {
                     return Ok(None);
                 };
                 let layer = entry.manifest.layers.iter().flatten().next().context("it is empty")?;
@@ -81,7 +117,7 @@ impl Place {
                 })
                 .await?
             }
-            Self::Registry(client, base) => push(client, &tag(base, key), &packed).await,
+            Self::Registry(repository) => repository.put(key, &packed).await,
         }
     }
 }
@@ -90,7 +126,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(folder) => write!(f, "`{}`", folder.display()),
-            Self::Registry(_, reference) => write!(f, "{reference}"),
+            Self::Registry(repository) => write!(f, "{}", repository.base),
         }
     }
 }

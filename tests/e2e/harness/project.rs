@@ -98,6 +98,7 @@ impl Project {
             .args(shlex::split(arguments).unwrap())
             .current_dir(self.root())
             .env("VBAKE_CACHE_DIR", self.store())
+            .env("VBAKE_BUDGET_DIR", self.outside("budget"))
             .env("NO_COLOR", "1")
             .envs(self.variables.iter().cloned())
             .stdin(Stdio::null());

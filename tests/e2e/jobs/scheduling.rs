@@ -69,6 +69,29 @@ fn declared_cores_hold_whatever_the_step_limit() {
 }
 
 #[test]
+fn processes_share_an_engine_and_a_killed_one_gives_its_share_back() {
+    let info = Engine::second().docker("info --format '{{.NCPU}} {{.MemTotal}}'").ok().stdout;
+    let (cores, memory) = info.trim().split_once(' ').unwrap();
+    for all in [format!("cpus = {cores}"), format!("memory = \"{memory}\"")] {
+        let budget = tempfile::tempdir().unwrap();
+        let job = |script: &str| {
+            project(&format!("job \"j\" {{\nimage = IMAGE\n{all}\nrun = \"{script}\"\n}}"))
+                .env("VBAKE_BUDGET_DIR", budget.path().to_str().unwrap())
+        };
+        let first = job("echo holding; sleep 600").on(&Engine::second());
+        let holder = first.start("matrix").until("holding");
+        job("true").on(&Engine::modern()).run("matrix").ok().never_says("another vbake");
+
+        let same_engine = job("true").over_tls();
+        let waiter = same_engine.start("matrix").until("room that another vbake process has");
+        assert!(!waiter.said().contains("started"));
+        holder.signal(Signal::KILL);
+        waiter.finish().ok();
+        assert_eq!(budget.path().read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
 fn the_job_that_took_longest_starts_first() {
     let project = project(
         r#"job "j" {

@@ -60,3 +60,19 @@ fn an_absent_engine_is_exit_3_and_a_wrong_address_exit_2() {
     project.run(&format!("matrix -H unix://{}", socket.display())).exits(3).says("hint: start it");
     project.run("matrix -H ftp://farm").exits(2).says("`ftp://` is not supported");
 }
+
+#[test]
+fn a_user_joins_the_group_that_a_device_has_on_the_engines_machine() {
+    let (engine, run) = (Engine::machine(), "run = \"echo >/dev/gpu; id -G\"");
+    let project = job(BUSYBOX, &format!("user = \"1000:1000\"\n{run}")).on(&engine);
+    let folder = project.root().display().to_string();
+    // The numbers are those of /dev/null.
+    let make = "mknod -m 660 /here/kfd c 1 3 && chgrp 993 /here/kfd";
+    engine
+        .docker(&format!("run --rm --network none -v {folder}:/here {BUSYBOX} sh -c '{make}'"))
+        .ok();
+    project
+        .run(&format!("matrix --allow device --set j.devices={folder}/kfd:/dev/gpu"))
+        .ok()
+        .says("1000 993");
+}

@@ -9,7 +9,7 @@ use std::thread;
 use crate::harness::{Engine, Registry};
 
 /// Serves each connection on a thread of its own, and returns the address.
-fn serve(answer: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> String {
+pub fn serve(answer: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, answer) = (listener.local_addr().unwrap().to_string(), Arc::new(answer));
     thread::spawn(move || {
@@ -86,7 +86,7 @@ pub fn registry_behind(judge: impl FnMut(&str) -> Verdict + Send + 'static) -> S
     })
 }
 
-fn head(stream: &mut impl BufRead) -> String {
+pub fn head(stream: &mut impl BufRead) -> String {
     let lines = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     lines.map(|line| line + "\r\n").collect()
 }

@@ -5,7 +5,9 @@ mod endpoints;
 mod gateway;
 mod imagetools;
 mod kubernetes;
+mod platforms;
 mod result_cache;
+mod self_signed;
 mod several_hosts;
 
 use crate::harness::{BUSYBOX, Engine, Project, unique};

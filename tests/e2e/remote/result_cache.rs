@@ -113,6 +113,23 @@ fn a_broken_upload_starts_again_and_a_broken_download_resumes() {
 }
 
 #[test]
+fn a_repository_that_denies_reading_until_it_exists_is_filled() {
+    let cache = |ever_allows: bool| {
+        let mut exists = false;
+        let registry = registry_behind(move |request| {
+            exists |= request.starts_with("POST") && ever_allows;
+            let is_read = request.starts_with("GET") && request.contains("/manifests/");
+            if is_read && !exists { Verdict::status(401) } else { Verdict::Pass }
+        });
+        format!("type=registry,ref={registry}/{}", unique("results"))
+    };
+    let new = cache(true);
+    runner().run(&format!("matrix --result-cache {new}")).ok().never_says("warning");
+    assert_eq!(statuses(&runner(), &new), "a=cached b=cached");
+    runner().run(&format!("matrix --result-cache {}", cache(false))).ok().says("401 Unauthorized");
+}
+
+#[test]
 fn a_wrong_spec_is_refused() {
     for (spec, cause) in [
         ("shared", "shared"),
