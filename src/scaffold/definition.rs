@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
-
-use pep508_rs::Requirement;
 
 use super::fill;
 use super::matrix::Matrix;
@@ -13,7 +10,7 @@ use super::project::Project;
 use super::settings::{Settings, TorchSource};
 use crate::digest::Digest;
 use crate::error::Problem;
-use crate::wheel::VENV_SCRIPT;
+use crate::wheel::{VENV_SCRIPT, parse_requirement};
 
 /// Where the definition finds the project.
 pub enum Origin {
@@ -85,8 +82,8 @@ fn check(project: &Project, settings: &Settings) -> Result<(), Problem> {
         .hint("`python -m build` makes that wheel"));
     }
     for line in settings.build_requires.iter().chain(&settings.test_requires) {
-        if let Err(cause) = <Requirement>::from_str(line) {
-            return Err(Problem::invalid(format!("`{line}` is no requirement: {}", cause.message))
+        if let Err(cause) = parse_requirement(line) {
+            return Err(Problem::invalid(format!("`{line}` is no requirement: {cause}"))
                 .hint("name one package each time, as in `numpy>=2`"));
         }
     }

@@ -1,17 +1,17 @@
 //! What can be known of a project from its files: what it requires, and how it is built.
 
 use std::path::Path;
-use std::str::FromStr;
 
 use anyhow::{Result, bail};
+use pep508_rs::VersionOrUrl;
 use pep508_rs::pep440_rs::{Operator, VersionSpecifiers};
-use pep508_rs::{Requirement, VersionOrUrl};
 use serde::Deserialize;
 
 use super::settings::Settings;
 use super::sources::Sources;
 use super::{pattern, requirements, sdist};
 use crate::error::Problem;
+use crate::wheel;
 
 /// The files that say how a project is built. Only these are read from a source distribution.
 pub const BUILD_FILES: [&str; 5] =
@@ -140,7 +140,7 @@ fn likely_name(sources: &Sources, pyproject: &toml::Table) -> String {
 
 fn torch_requirement(sources: &Sources, pyproject: &toml::Table) -> VersionSpecifiers {
     let of_torch = |line: &String| {
-        let requirement: Requirement = Requirement::from_str(line.trim()).ok()?;
+        let requirement = wheel::parse_requirement(line.trim()).ok()?;
         let applies = requirement.name.as_ref() == "torch" && requirement.marker.is_true();
         match requirement.version_or_url.filter(|_| applies)? {
             VersionOrUrl::VersionSpecifier(range) => Some(range),
@@ -168,11 +168,11 @@ fn python_requirement(sources: &Sources, pyproject: &toml::Table) -> VersionSpec
     let packed = headers(sources, "Requires-Python");
     let text = declared.or(packed.first().map(String::as_str));
     let text = text.or(written.as_ref().map(|found| &found[1]));
-    text.and_then(|text| text.parse().ok()).unwrap_or_default()
+    text.and_then(wheel::version_range).unwrap_or_default()
 }
 
 fn headers(sources: &Sources, name: &str) -> Vec<String> {
-    crate::wheel::headers(&sources.text("PKG-INFO"), name).map(str::to_owned).collect()
+    wheel::headers(&sources.text("PKG-INFO"), name).map(str::to_owned).collect()
 }
 
 fn inputs(sources: &Sources, with_git: bool) -> Vec<String> {

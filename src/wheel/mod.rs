@@ -5,6 +5,7 @@ mod assemble;
 mod audit;
 mod base;
 mod contents;
+mod defects;
 mod links;
 mod loader;
 mod manifest;
@@ -13,6 +14,7 @@ mod name;
 mod plugins;
 mod project;
 mod record;
+mod requirement;
 mod tag;
 mod tagging;
 
@@ -28,6 +30,7 @@ pub use merge::{Merge, RUNTIME as MERGE_RUNTIME};
 pub use plugins::Plugin;
 pub use project::{ProjectFolder, read_project};
 pub use record::headers;
+pub use requirement::{parse as parse_requirement, version_range};
 
 /// Makes the environment in which a wheel is built or tested, in a container.
 pub const VENV_SCRIPT: &str = include_str!("make_venv.py");

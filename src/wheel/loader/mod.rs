@@ -1,7 +1,11 @@
 //! Generates the loader: `template.py` with one wheel's settings in place of its own.
 
+use std::collections::{BTreeMap, HashMap};
+
 use super::manifest::{File, Kind, Variant};
+use crate::digest::Digest;
 use crate::elf::GENERIC_TARGETS;
+use crate::paths::folder_of;
 
 pub const TEMPLATE: &str = include_str!("template.py");
 const BEGIN: &str = "# What this wheel holds.\n";
@@ -26,7 +30,15 @@ pub fn generate(path: &str, project: &str, variants: &[Variant], selects_floor: 
         "_VARIANTS: tuple[Variant, ...] = (".to_owned(),
     ];
     lines.extend(variants.iter().flat_map(variant_lines));
-    lines.extend([")".to_owned(), "_GENERIC_TARGETS: dict[str, tuple[str, ...]] = {".to_owned()]);
+    // These are no fields, as callers may unpack the tuples.
+    lines.extend([")".to_owned(), "_SHA256: dict[str, str] = {".to_owned()]);
+    let files = variants.iter().flat_map(|variant| &variant.files);
+    let digests: BTreeMap<_, _> =
+        files.map(|file| (&file.path, hex::encode(file.sha256.0))).collect();
+    lines.extend(digests.iter().map(|(path, sha256)| item(path, sha256)));
+    lines.extend(["}".to_owned(), "_RUNTIMES: dict[str, str] = {".to_owned()]);
+    lines.extend(variants.iter().filter_map(|it| Some(item(&it.name, it.runtime.as_ref()?))));
+    lines.extend(["}".to_owned(), "_GENERIC_TARGETS: dict[str, tuple[str, ...]] = {".to_owned()]);
     lines.extend(
         GENERIC_TARGETS
             .iter()
@@ -49,17 +61,36 @@ fn variant_lines(variant: &Variant) -> Vec<String> {
         format!("        labels={{{}}},", labels.join(", ")),
         "        files=(".to_owned(),
     ];
-    lines.extend(variant.files.iter().map(|File { name, path, kind, python, .. }| {
-        let (name, path, is_library) = (text(name), text(path), boolean(*kind == Kind::Library));
-        format!("            File({name}, {path}, {is_library}, {}),", optional(python))
+    lines.extend(variant.files.iter().zip(originals(&variant.files)).map(|(file, original)| {
+        let (name, path, python) = (text(&file.name), text(&original.path), optional(&file.python));
+        let is_library = boolean(original.kind == Kind::Library);
+        format!("            File({name}, {path}, {is_library}, {python}),")
     }));
     lines.extend(["        ),".to_owned(), "    ),".to_owned()]);
     lines
 }
 
+/// The file to open for each of `files`. A library's links are copies in a wheel, and the dynamic
+/// linker would initialise each. So all stand for the one that other libraries name.
+fn originals(files: &[File]) -> Vec<&File> {
+    fn identity(file: &File) -> (&str, Digest) {
+        (folder_of(&file.path), file.sha256)
+    }
+    let is_like_soname =
+        |file: &File| file.name.rsplit_once(".so.").is_some_and(|(_, rest)| !rest.contains('.'));
+    let mut libraries: Vec<_> = files.iter().filter(|file| file.kind != Kind::Other).collect();
+    libraries.sort_by_key(|file| (file.kind == Kind::Dependency, is_like_soname(file)));
+    let best: HashMap<_, _> = libraries.into_iter().map(|file| (identity(file), file)).collect();
+    files.iter().map(|file| best.get(&identity(file)).copied().unwrap_or(file)).collect()
+}
+
 /// Python reads every JSON string as the same text.
 pub fn text(value: &str) -> String {
     serde_json::Value::from(value).to_string()
+}
+
+fn item(key: &str, value: &str) -> String {
+    format!("    {}: {},", text(key), text(value))
 }
 
 fn optional(value: &Option<String>) -> String {

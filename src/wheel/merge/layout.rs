@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use crate::elf::HostCode;
+use crate::elf::{HostCode, comes_with_torch, is_gpu_runtime};
 use crate::error::Problem;
 use crate::paths::{folder_of, name_of};
 use crate::wheel::contents::Entry;
@@ -112,6 +112,15 @@ impl<'a> Layout<'a> {
             folder_of(path) == folder && self.is_library(path) && self.place(path) == Place::Shared
         };
         !is_own || self.files.keys().any(is_there)
+    }
+
+    pub fn needs_gpu_libraries(&self, variant: usize) -> bool {
+        let own = self.files.values().flatten().filter(|holder| holder.variant == variant);
+        let hosts = own.filter_map(|holder| holder.host.as_ref());
+        hosts.flat_map(|host| &host.links.needed).any(|name| {
+            let is_for_gpu = ["_cuda", "_hip", "_xpu"].iter().any(|mark| name.contains(mark));
+            is_gpu_runtime(name) || (comes_with_torch(name) && is_for_gpu)
+        })
     }
 
     fn copy_named(&mut self, name: &str) -> Result<(), Problem> {
@@ -238,7 +247,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The files that need a library with the name of `path`.
-    pub fn dependents(&self, path: &str) -> &[&'a str] {
+    fn dependents(&self, path: &str) -> &[&'a str] {
         self.needed_by.get(name_of(path)).map_or(&[], Vec::as_slice)
     }
 }

@@ -10,6 +10,7 @@ use crate::error::Problem;
 use crate::wheel::assemble::Foundation;
 use crate::wheel::manifest::Variant;
 use crate::wheel::name::{Release, normal_version};
+use crate::wheel::requirement;
 
 /// A local version, such as `+torch2.8`, is left out if it differs by variant.
 pub fn release(
@@ -90,7 +91,7 @@ fn rewrite(
 /// One that belongs to an extra is not what the wheel itself needs.
 fn requirement_of_torch(key: &str, value: &str) -> Option<Requirement> {
     let value = Some(value).filter(|_| key.eq_ignore_ascii_case("Requires-Dist"))?;
-    let requirement = Requirement::from_str(value.trim()).ok()?;
+    let requirement = requirement::parse(value.trim()).ok()?;
     let is_optional = value.split_once(';').is_some_and(|(_, marker)| marker.contains("extra"));
     (requirement.name.as_ref() == "torch" && !is_optional).then_some(requirement)
 }

@@ -24,8 +24,6 @@ use crate::error::Problem;
 use crate::paths::{folder_of, origin_relative};
 
 pub const RUNTIME: &str = include_str!("runtime.py");
-/// torch loads its own, before any file of the wheel runs.
-const OPENMP: &str = "libgomp.so.1";
 const ORIGIN: &str = "`merge`";
 
 /// What `merge` takes from the definition.
@@ -198,11 +196,7 @@ impl<'a> Output<'a> {
 
     fn finish(mut self, selects_floor: bool) -> Result<(Contents, Manifest)> {
         let mut manifest = Manifest::default();
-        let has_torch = self.builds.iter().all(|build| build.variant.torch.is_some());
-        if has_torch && !self.layout.dependents(OPENMP).is_empty() {
-            manifest.external_libraries.push(OPENMP.into());
-        }
-        for (build, moved) in self.builds.iter().zip(&self.moved) {
+        for (number, (build, moved)) in self.builds.iter().zip(&self.moved).enumerate() {
             let mut files = plugins::describe(build)?;
             files.retain(|file| file.is_library() || moved.contains_key(&*file.name));
             for file in &mut files {
@@ -212,7 +206,12 @@ impl<'a> Output<'a> {
                 }
             }
             let folder = self.package.clone();
-            manifest.variants.push(Variant { folder, files, ..build.variant.clone() });
+            let mut variant = Variant { folder, files, ..build.variant.clone() };
+            // pip's torch is for CUDA, but code for the CPU alone also loads under the others.
+            if variant.gfx.is_empty() && !self.layout.needs_gpu_libraries(number) {
+                variant.runtime = Some("cpu".into());
+            }
+            manifest.variants.push(variant);
         }
         let path = join(&self.package, "loader.py");
         let loader = loader::generate(&path, self.project, &manifest.variants, selects_floor);

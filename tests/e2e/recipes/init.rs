@@ -18,7 +18,9 @@ fn the_tutorial_leads_from_an_empty_folder_to_a_wheel() {
 
     // Only the last command differs: it takes one small torch, on an image that is here.
     let flags = format!("vbake wheel --torch 2.10 {} ", small_images());
-    sh(&project, &blocks.collect::<String>().replace("vbake wheel ", &flags)).ok().says("`csrc/triple.cpp` is new");
+    sh(&project, &blocks.collect::<String>().replace("vbake wheel ", &flags))
+        .ok()
+        .says("`csrc/triple.cpp` is new");
     let files = wheel_files(&project, "my-ops/dist");
     for variant in torch_variants() {
         assert!(files.contains(&format!("my_ops/plugin/{variant}/libops.so")), "{files:?}");

@@ -121,4 +121,10 @@ fn the_metadata_is_for_the_torches_that_are_served() {
         .says("torch 2.8.1")
         .says("t26 (torch 2.6.0+cpu")
         .says("t210 (torch 2.10.0");
+
+    // Built with a torch for CUDA, it has no use for CUDA.
+    project.run("matrix --set t26.env.PYTHONPATH=/opt/old-abi").ok();
+    project.write("other/torch.py", "__version__ = '2.6.0+rocm6.2'");
+    let import = "cd other; PYTHONPATH=../new python3.9 -c 'import demo'";
+    sh(&project, &format!("python3.9 -m zipfile -e dist/*.whl new; {import}"));
 }
