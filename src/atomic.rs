@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 /// How the name of an unfinished file begins.
 pub const DRAFT_PREFIX: &str = ".vbake-draft-";
@@ -35,11 +35,53 @@ impl Draft {
         self.file.as_file_mut()
     }
 
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
     /// Renames the file into place.
     pub fn publish(self) -> Result<()> {
         let renamed = self.file.persist(&self.destination);
         renamed.map(drop).map_err(|failure| failure.error).context(cannot_write(&self.destination))
     }
+}
+
+/// A folder of unfinished files, which is this process's own and goes when it is dropped.
+pub struct DraftFolder {
+    folder: TempDir,
+    _alive: File,
+}
+
+impl DraftFolder {
+    /// Makes one in the existing `parent`, and removes those that killed processes left there.
+    pub fn within(parent: &Path) -> Result<Self> {
+        const ALIVE: &str = ".alive";
+        for child in parent.read_dir().into_iter().flatten().flatten() {
+            if child.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+                && let Ok(alive) = File::open(child.path().join(ALIVE))
+                && alive.try_lock_shared().is_ok()
+            {
+                let _ = std::fs::remove_dir_all(child.path());
+            }
+        }
+        let make = || {
+            let folder = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(parent)?;
+            // It gets its name once it is locked. Where there are no locks, nobody can take one.
+            let alive = NamedTempFile::new_in(&folder)?;
+            let _ = alive.as_file().lock();
+            anyhow::Ok(Self { _alive: alive.persist(folder.path().join(ALIVE))?, folder })
+        };
+        make().with_context(|| format!("cannot write in `{}`", parent.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+/// Waits until no other process is renaming files into `folder`, where the file system can tell.
+pub fn lock_folder(folder: &Path) -> Option<File> {
+    File::open(folder).ok().filter(|folder| folder.lock().is_ok())
 }
 
 /// Replaces the file at `path` with `bytes`.

@@ -44,6 +44,17 @@ pub fn check(
     Ok(())
 }
 
+/// The paths that `step` reads, each with the attribute that names it.
+pub fn reads(step: &Definition, environment: &Environment) -> Vec<(&'static str, PathBuf)> {
+    let mut accesses = Accesses::default();
+    accesses.of_body(&step.body, environment);
+    let reads = accesses.0.into_iter().filter_map(|(attribute, access)| match access {
+        Access::Read(path) => Some((attribute, path)),
+        Access::Write(_) | Access::Privilege(_) => None,
+    });
+    reads.collect()
+}
+
 impl Accesses {
     fn read<P: AsRef<Path>>(
         &mut self,

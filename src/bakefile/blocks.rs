@@ -6,8 +6,8 @@ use super::catalog::check_name;
 use super::field::{Outcome, within};
 use super::globals::{Globals, Lazy, label, unknown_in};
 use super::load::Context;
-use super::schema::{self, Spec};
-use super::settings::Setting;
+use super::schema::{self, Form, Spec};
+use super::settings::{Setting, Settings};
 use super::{Kind, Variant};
 use crate::error::Problem;
 use crate::hcl::{Attribute, Block, Body, Entries, Error, Locals, Scope, Text, Value};
@@ -121,9 +121,7 @@ impl<'a> Blocks<'a> {
                 "`{word}` must be followed by `.NAME`"
             ))));
         };
-        // buildx sees only the last of several blocks of a name.
-        let blocks =
-            self.named(keyword, name).take(if keyword.is_buildx() { 1 } else { usize::MAX });
+        let blocks = self.named(keyword, name);
         if blocks.clone().next().is_none() {
             globals.budget().spend_steps(self.by_name.len())?;
             let known = self
@@ -135,16 +133,7 @@ impl<'a> Blocks<'a> {
                 .suggest(name, known)
                 .into());
         }
-        let value = |spec: &Spec| {
-            for (declaration, instance) in blocks.clone() {
-                if let Some(index) =
-                    declaration.written.iter().position(|(written, _)| written.name == spec.name)
-                {
-                    return declaration.value(instance, index, globals).map_err(Error::fatal);
-                }
-            }
-            Ok((spec.blank)())
-        };
+        let value = |spec: &Spec| merged(blocks.clone(), spec, globals).map_err(Error::fatal);
         let specs = keyword.attributes();
         match path.get(1) {
             Some(&"name") => Ok((name.into(), 2)),
@@ -162,6 +151,37 @@ impl<'a> Blocks<'a> {
             }
         }
     }
+}
+
+/// An attribute as the `blocks` of one name, the last first, give it together.
+fn merged<'a>(
+    blocks: impl Iterator<Item = (&'a Declaration<'a>, &'a Instance)>,
+    spec: &Spec,
+    globals: &Globals,
+) -> Outcome {
+    let (mut written, mut kind) = (Vec::new(), None);
+    for (declaration, instance) in blocks {
+        let index = declaration.written.iter().position(|(written, _)| written.name == spec.name);
+        if let Some(index) = index {
+            let (spec, value) =
+                (declaration.written[index].0, declaration.value(instance, index, globals)?);
+            written.extend((!value.is_null()).then_some(Setting { spec, value, place: None }));
+        }
+        // A later group replaces an earlier one.
+        let Keyword::Step(step) = declaration.keyword else { break };
+        kind = Some(step);
+        if !written.is_empty() && !spec.accumulates && !matches!(spec.form, Form::Map) {
+            break;
+        }
+    }
+    let Some(kind) = kind.filter(|_| written.len() > 1) else {
+        return Ok(written.pop().map_or_else(spec.blank, |only| only.value));
+    };
+    let mut settings = Settings::new(kind);
+    for setting in written.into_iter().rev() {
+        settings.combine(setting, spec.accumulates, globals.budget())?;
+    }
+    Ok(settings.get(spec.name).map_or_else(spec.blank, |setting| setting.value.clone()))
 }
 
 impl<'a> Declaration<'a> {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Base, Entitlements, Image, Job, NamedContext, Source, Target, Wheel};
+use super::{
+    Base, Entitlements, Image, Job, NamedContext, Overlaps, ProjectPaths, Source, Target, Wheel,
+};
 use crate::error::Place;
 
 /// The steps that were asked for and all that they reach. Every reference among them resolves,
@@ -19,8 +20,8 @@ pub struct Bakefile {
     /// The groups and matrices that were asked for or referred to.
     pub groups: BTreeMap<String, Group>,
     pub entitlements: Entitlements,
-    /// What any step of the definition writes, selected or not. Empty without a job or a wheel.
-    pub destinations: Vec<PathBuf>,
+    pub paths: ProjectPaths,
+    pub overlaps: Overlaps,
     /// What `--print` would show, kept for the answer to a `--call` that asks for JSON.
     pub printed: Option<String>,
 }

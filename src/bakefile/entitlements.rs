@@ -1,11 +1,12 @@
 //! What `--allow` grants: files outside the working directory, devices and privileges.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::text::{csv_fields, switch};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::paths::real_path;
 
 const PRIVILEGES: [&str; 4] = ["network.host", "security.insecure", "ssh", "buildx.local.delete"];
 const GRANTS: [&str; 7] =
@@ -100,29 +101,7 @@ impl Entitlements {
 
     /// Where `path` leads once links are followed, also those that dangle. It need not exist.
     fn resolve(&self, path: &Path) -> PathBuf {
-        let mut real = PathBuf::new();
-        let mut links_left = 255;
-        follow(&mut real, &self.working_dir.join(path), &mut links_left);
-        real
-    }
-}
-
-fn follow(real: &mut PathBuf, path: &Path, links_left: &mut u8) {
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => drop(real.pop()),
-            _ => {
-                real.push(component);
-                if *links_left > 0
-                    && let Ok(link) = real.read_link()
-                {
-                    *links_left -= 1;
-                    real.pop();
-                    follow(real, &link, links_left);
-                }
-            }
-        }
+        real_path(&self.working_dir.join(path))
     }
 }
 

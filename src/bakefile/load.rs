@@ -11,8 +11,8 @@ use super::resolver::Resolver;
 use super::text::switch;
 use super::variables::Inputs;
 use super::{
-    Bakefile, DEFAULT_FILES, Definition, Entitlements, Platform, Shorthands, access, listing,
-    selection,
+    Bakefile, DEFAULT_FILES, Definition, Entitlements, Overlaps, Platform, ProjectPaths,
+    Shorthands, access, listing, selection,
 };
 use crate::environment::Environment;
 use crate::error::{Problem, SourceFile};
@@ -56,17 +56,18 @@ impl Request {
         self.select(environment, |chosen, overrides, catalog, context| {
             let mut steps = BTreeMap::new();
             let mut keep = |step: Definition| drop(steps.insert(step.name.clone(), step));
-            let mut resolved = Resolver::resolve(chosen, catalog, overrides, context, &mut keep)?;
+            let resolved = Resolver::resolve(chosen, catalog, overrides, context, &mut keep)?;
             let mut entitlements = context.entitlements.take();
             for step in steps.values().filter(|step| step.when) {
                 access::check(step, overrides, &mut entitlements, environment)?;
             }
             let formatted = self.shorthands.call()?.and_then(|call| call.format);
-            Ok(Bakefile {
+            let mut bakefile = Bakefile {
                 printed: formatted
                     .map(|_| listing::definition(chosen, &resolved, catalog))
                     .transpose()?,
-                destinations: resolved.destinations(),
+                paths: ProjectPaths::of(catalog, overrides, context),
+                overlaps: Overlaps::default(),
                 requested: resolved.requested.steps.iter().map(|name| name.to_string()).collect(),
                 steps,
                 groups: resolved
@@ -75,7 +76,9 @@ impl Request {
                     .map(|(name, group)| (name.to_owned(), group))
                     .collect(),
                 entitlements,
-            })
+            };
+            bakefile.overlaps = Overlaps::of(&bakefile, context);
+            Ok(bakefile)
         })
     }
 

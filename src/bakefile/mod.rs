@@ -19,8 +19,10 @@ mod inheritance;
 mod kinds;
 mod listing;
 mod load;
+mod overlaps;
 mod overrides;
 mod pattern;
+mod project_paths;
 mod relocation;
 mod resolver;
 mod schema;
@@ -42,5 +44,7 @@ pub use kinds::{
     NamedContext, Output, Platform, Policy, RunsIn, Secret, Select, Source, Ssh, Target, Wheel,
 };
 pub use load::{Fallback, Remote, Request, Warned};
+pub use overlaps::Overlaps;
+pub use project_paths::{Destination, ProjectPaths, Writes};
 pub use shorthands::Shorthands;
 pub use text::{csv_pairs, parse_bool, switch};

@@ -1,7 +1,6 @@
 //! From the selected steps to all that they reach, each resolved and checked once.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use indexmap::IndexSet;
 
@@ -162,20 +161,5 @@ impl<'a> Resolver<'a> {
             steps: steps.iter().map(|step| step.to_string()).collect(),
         });
         Ok(steps)
-    }
-
-    /// Where any step of the definition writes, selected or not. Only jobs and wheels need to know.
-    pub fn destinations(&mut self) -> Vec<PathBuf> {
-        if self.steps.values().all(|step| matches!(step.kind, Kind::Target | Kind::Source)) {
-            return Vec::new();
-        }
-        let mut destinations = IndexSet::new();
-        for (name, step) in &self.catalog.steps {
-            // A step that cannot be resolved cannot have written anything.
-            if let Ok(settings) = self.inheritance.resolve(name, step) {
-                destinations.extend(kinds::destinations(name, &settings));
-            }
-        }
-        destinations.into_iter().collect()
     }
 }

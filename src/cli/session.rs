@@ -86,7 +86,9 @@ impl<'a> Session<'a> {
         let environment = self.environment;
         let (stopwatch, began) = (Instant::now(), SystemTime::now());
         let max_size = store_limit(environment)?;
-        let store = Arc::new(open_store(environment)?);
+        let (store, is_dry) =
+            (open_store(environment)?, matches!(options.purpose, Purpose::Forecast));
+        let store = Arc::new(if is_dry { store.for_dry_run() } else { store });
         raise_open_file_limit();
         let caches = &self.args.result_cache;
         // A cache in the project's folder is, like a report, no job's input.
@@ -126,7 +128,10 @@ impl<'a> Session<'a> {
         interrupt.cancel();
 
         let has_grown = finished.outcomes.iter().any(|outcome| outcome.status != Status::Cached);
-        if has_grown && let Err(error) = trim(&store, max_size, began) {
+        if has_grown
+            && !is_dry
+            && let Err(error) = trim(&store, max_size, began)
+        {
             ui::warning(&Problem::flatten(&error.context("cannot keep the store within its size")));
         }
         Ok(finished)

@@ -21,13 +21,13 @@ use crate::digest::Digest;
 const STORED_TIME: i64 = 315_532_800 * NANOS;
 const NANOS: i64 = 1_000_000_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Folder {
     Disk(PathBuf),
     Made { identity: Digest, entries: Arc<BTreeMap<PathBuf, Entry>> },
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Entry {
     pub path: PathBuf,
     /// The type and permissions, as `stat` gives them.
@@ -46,13 +46,17 @@ pub struct Entry {
     pub content: Content,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub enum Content {
     #[default]
     Empty,
     File(PathBuf),
     Bytes(Bytes),
+    Stored(FileNode, Opener),
 }
+
+/// Opens a stored file, with a reader that fails if the bytes are not the right ones.
+pub type Opener = Arc<dyn Fn(&FileNode) -> io::Result<Box<dyn Read>> + Send + Sync>;
 
 impl Entry {
     pub fn file_type(&self) -> FileType {
@@ -70,13 +74,14 @@ impl Content {
             Self::Empty => Box::new(io::empty()),
             Self::File(path) => Box::new(fs_err::File::open(path)?),
             Self::Bytes(bytes) => Box::new(Cursor::new(bytes.clone())),
+            Self::Stored(file, open) => open(file)?,
         })
     }
 }
 
 impl Folder {
-    /// The files of `tree`, whose bytes lie where `locate` says.
-    pub fn of_tree(tree: &Tree, locate: impl Fn(&FileNode) -> PathBuf) -> Self {
+    /// The files of `tree`, whose bytes `open` gives.
+    pub fn of_tree(tree: &Tree, open: &Opener) -> Self {
         let mut entries = BTreeMap::new();
         for (path, node) in tree.iter().map(|(path, node)| (Path::new(path), node)) {
             for above in path.ancestors().skip(1).filter(|above| above.parent().is_some()) {
@@ -91,7 +96,7 @@ impl Folder {
                 },
                 Node::File(file) => Entry {
                     size: file.size,
-                    content: Content::File(locate(file)),
+                    content: Content::Stored(*file, open.clone()),
                     ..Entry::made(path, 0o100_000 | file.mode())
                 },
             };
@@ -119,6 +124,12 @@ impl Folder {
             Self::Disk(root) => Digest::of(root.as_os_str().as_bytes()),
             Self::Made { identity, .. } => *identity,
         }
+    }
+
+    /// Those of the absolute `paths` that lie in it, from its top.
+    pub fn relative(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let Self::Disk(root) = self else { return Vec::new() };
+        paths.iter().filter_map(|path| Some(path.strip_prefix(root).ok()?.into())).collect()
     }
 
     /// The bytes of the file at `path`, if there is one.

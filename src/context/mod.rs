@@ -4,14 +4,16 @@ mod folder;
 mod known;
 mod patterns;
 mod scan;
+mod sent;
 mod stamp;
 mod tree;
 mod walk;
 
-pub use folder::{Content, Entry, Folder};
+pub use folder::{Content, Entry, Folder, Opener};
 pub use known::{KnownFiles, Sighting};
 pub use patterns::Patterns;
 pub use scan::{Listing, Selection};
+pub use sent::{Listed, SentFiles, SentLog};
 pub use stamp::Stamp;
 pub use tree::{FileNode, Node, Tree};
 pub use walk::{Filter, Survey, walk};

@@ -1,5 +1,6 @@
 //! Lists the chosen files of a folder in parallel.
 
+use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,8 +14,10 @@ use super::known::{KnownFiles, Sighting};
 use super::patterns::{Pattern, Patterns, Verdict};
 use super::stamp::Stamp;
 use super::tree::{Node, Tree};
+use crate::atomic::DRAFT_PREFIX;
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::paths::folders_above;
 
 const DEEPEST: usize = 256;
 
@@ -54,6 +57,41 @@ impl Listing {
         let unmatched =
             unused.map(|(pattern, _)| pattern.clone()).filter(|it| !it.exception).collect();
         Ok(Self { root: root.to_owned(), taken, entries, unmatched })
+    }
+
+    /// Each path, with whether it is a folder.
+    pub fn paths(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.entries.iter().map(|(path, entry)| (path.as_str(), matches!(entry, Entry::Folder)))
+    }
+
+    /// Takes out the files among `paths`. A folder goes too if it is among or above them, and
+    /// nothing else is left in it.
+    pub fn remove(&mut self, paths: &HashSet<String>, selection: &Selection) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let folders: HashSet<&str> =
+            paths.iter().flat_map(|path| folders_above(path).chain([path.as_str()])).collect();
+        let goes = |(path, entry): &(String, Entry)| match entry {
+            Entry::Folder => folders.contains(path.as_str()),
+            Entry::File { .. } | Entry::Link(_) => paths.contains(path),
+        };
+        let staying = self.entries.iter().filter(|entry| !goes(entry));
+        let needed =
+            staying.flat_map(|(path, _)| folders_above(path)).filter(|it| folders.contains(it));
+        let needed: HashSet<String> =
+            HashSet::<&str>::from_iter(needed).into_iter().map(Into::into).collect();
+        let count = self.entries.len();
+        self.entries.retain(|entry| !goes(entry) || needed.contains(&entry.0));
+        if self.entries.len() < count {
+            for pattern in selection.include.list().iter().filter(|it| !it.exception) {
+                let alone = Patterns::verbatim([&pattern.text])?;
+                if !self.entries.iter().any(|(path, _)| alone.matches(path)) {
+                    self.unmatched.push(pattern.clone());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Equal for two listings only if their trees are. There is none while a file is fresh enough
@@ -127,7 +165,8 @@ impl Walk<'_> {
             let child = child.with_context(|| cannot_read(prefix))?;
             let name = child.file_name();
             let path = [prefix, &name.to_string_lossy()].concat();
-            if omit.contains(&path) || (name == ".git" && !self.names_git()) {
+            let is_draft = name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes());
+            if is_draft || omit.contains(&path) || (name == ".git" && !self.names_git()) {
                 continue;
             }
             let verdicts = Verdicts {

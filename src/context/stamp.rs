@@ -33,11 +33,16 @@ impl Stamp {
     /// Whether an edit after `now` is sure to change the stamp. One that follows another within
     /// a tick of the clock might not.
     pub fn is_settled(&self, now: SystemTime) -> bool {
-        let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        (self.3 as i128) < now.saturating_sub(CLOCK_TICK).as_nanos() as i128
+        is_settled(self.3, now)
     }
 
     pub(super) fn bytes(&self) -> [[u8; 8]; 4] {
         [self.0.to_le_bytes(), self.1.to_le_bytes(), self.2.to_le_bytes(), self.3.to_le_bytes()]
     }
+}
+
+/// As [`Stamp::is_settled`], for a status time in nanoseconds.
+pub(super) fn is_settled(changed: i64, now: SystemTime) -> bool {
+    let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    i128::from(changed) < now.saturating_sub(CLOCK_TICK).as_nanos() as i128
 }

@@ -1,5 +1,6 @@
 //! The part of a folder that BuildKit asks for, in the order in which it must arrive.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, hash_map};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -20,6 +21,30 @@ pub struct Filter {
     pub exclude: Vec<String>,
     /// Paths to include together with whatever the links along them lead to.
     pub follow: Vec<String>,
+    /// Paths that are left out, with all below them, whatever the patterns say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub omit: Vec<PathBuf>,
+}
+
+impl Filter {
+    /// Tells whether the walk would take a path or something in it, if that were there.
+    pub fn reach(&self) -> impl Fn(&str) -> bool {
+        let wanted = self.include.iter().chain(&self.follow);
+        let wanted = Vec::from_iter(wanted.map(|path| clean_path(&format!("./{path}"))));
+        let globs =
+            Vec::from_iter(wanted.iter().filter(|it| it.contains(['*', '?', '['])).cloned());
+        let globs = LazyCell::new(|| Patterns::verbatim(globs).unwrap_or_default());
+        let excluded = LazyCell::new(|| Patterns::verbatim(&self.exclude).unwrap_or_default());
+        move |path| {
+            let overlaps = |wanted: &String| {
+                wanted == "."
+                    || Path::new(wanted).starts_with(path)
+                    || Path::new(path).starts_with(wanted)
+            };
+            (wanted.is_empty() || wanted.iter().any(overlaps) || globs.matches(path))
+                && !excluded.matches(path)
+        }
+    }
 }
 
 /// Stands for the entries of a walk without reading them: it changes when any file is touched.
@@ -68,6 +93,7 @@ pub fn walk(
         folder,
         include: Patterns::verbatim(include)?,
         exclude: Patterns::verbatim(&filter.exclude)?,
+        omit: &filter.omit,
         unannounced: Vec::new(),
         first_names: HashMap::new(),
         visit,
@@ -79,6 +105,7 @@ struct Walk<'a, V> {
     folder: &'a Folder,
     include: Patterns,
     exclude: Patterns,
+    omit: &'a [PathBuf],
     /// Folders above that are not selected themselves, and appear only if something in them is.
     unannounced: Vec<PathBuf>,
     first_names: HashMap<(u64, u64), PathBuf>,
@@ -96,6 +123,9 @@ impl<V: FnMut(Entry) -> Result<()>> Walk<'_, V> {
         };
         for (name, is_folder) in children {
             let path = folder.join(name);
+            if self.omit.contains(&path) {
+                continue;
+            }
             let text = path.to_string_lossy();
             let included = self.include.judge(included, &text);
             let excluded = self.exclude.judge(excluded, &text);

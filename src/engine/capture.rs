@@ -10,6 +10,11 @@ use crate::units;
 /// Containers are untrusted, so what one can make us hold is bounded.
 const OUTPUT_LIMIT: usize = 64 << 20;
 
+/// Runs a command, and then prints its first argument on both streams. A link that is cut between
+/// two frames looks just like the end of the output, and the exit code comes by another request.
+const THEN_MARK: &str = r#"mark=$1; shift; ("$@"); code=$?
+printf %s "$mark"; printf %s "$mark" >&2; exit $code"#;
+
 pub struct Captured {
     pub code: i64,
     pub stdout: Vec<u8>,
@@ -22,16 +27,36 @@ impl Captured {
         if self.code == 0 {
             return Ok(self.stdout);
         }
-        // Docker reports a missing program on standard output.
+        // Docker reports a missing shell on standard output.
         let said = if self.stderr.is_empty() { &self.stdout } else { &self.stderr };
         let said = String::from_utf8_lossy(&said[said.len().saturating_sub(2000)..]);
         Err(Problem::failed(format!("cannot {doing} (exit code {}): {}", self.code, said.trim())))
     }
+
+    fn without_mark(mut self, mark: &str) -> Result<Self, Problem> {
+        let mut marks = 0;
+        for stream in [&mut self.stdout, &mut self.stderr] {
+            // A process that the command left behind may print after it.
+            if let Some(at) = stream.windows(mark.len()).rposition(|it| it == mark.as_bytes()) {
+                stream.truncate(at);
+                marks += 1;
+            }
+        }
+        // From 126 on, the shell itself may have been killed, or never have started.
+        if marks < 2 && self.code < 126 {
+            return Err(Problem::unreachable(
+                "the output of a command in the container was cut short",
+            ));
+        }
+        Ok(self)
+    }
 }
 
-/// Runs `command` to its end.
-pub async fn capture(container: &dyn Container, command: Command) -> Result<Captured> {
-    collect(container.spawn(command).await?).await
+/// Runs `command` to its end. Output that stops short of that is an error.
+pub async fn capture(container: &dyn Container, mut command: Command) -> Result<Captured> {
+    let mark = format!("vbake-end-{:016x}", fastrand::u64(..));
+    command.argv = Command::script(THEN_MARK, [&mark].into_iter().chain(&command.argv)).argv;
+    Ok(collect(container.spawn(command).await?).await?.without_mark(&mark)?)
 }
 
 pub(super) async fn collect(mut process: Process) -> Result<Captured> {
@@ -46,4 +71,21 @@ pub(super) async fn collect(mut process: Process) -> Result<Captured> {
         }
     }
     Ok(Captured { code: process.exit.await?, stdout, stderr })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_is_whole_only_with_the_mark_on_both_streams() {
+        let read = |code, stdout: &str, stderr: &str| {
+            let captured = Captured { code, stdout: stdout.into(), stderr: stderr.into() };
+            captured.without_mark("END").ok().map(|whole| whole.stdout)
+        };
+        assert_eq!(read(0, "aEND", "END"), Some("a".into()));
+        assert_eq!(read(0, "aEN", "END"), None);
+        assert_eq!(read(1, "aEND", ""), None);
+        assert_eq!(read(Process::KILLED, "a", ""), Some("a".into()));
+    }
 }

@@ -2,7 +2,7 @@
 
 mod selector;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub use self::selector::Selector;
 use crate::bakefile::{Bakefile, Body, Definition, Kind, Role};
@@ -40,6 +40,8 @@ pub enum Carries {
     Parent,
     /// A step's files, which for a target are its final stage.
     Files,
+    /// Nothing: the other step writes a path or an image tag that this one reads.
+    Order,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +86,14 @@ impl Plan {
 
     pub fn definition(&self, id: usize) -> &Definition {
         &self.bakefile.steps[&self.nodes[id].name]
+    }
+
+    /// The names of all that the step `name` waits for, directly or not.
+    pub fn needed_by(&self, name: &str) -> HashSet<&str> {
+        let id = Vec::from_iter(self.position(name));
+        let reached = self.nodes.iter().zip(self.reach(&id, |node| &node.dependencies));
+        let names = reached.filter(|(_, is_reached)| *is_reached).map(|(node, _)| &*node.name);
+        names.filter(|other| *other != name).collect()
     }
 
     /// What a step is for, as `key=value` pairs: its `variant`, or else its place in a matrix.
@@ -185,7 +195,8 @@ fn wants<'a>(bakefile: &'a Bakefile, definition: &'a Definition) -> Vec<(&'a str
         };
         bakefile.expand(reference.name).steps().iter().map(move |name| (name.as_str(), carries))
     });
-    references.collect()
+    let writers = bakefile.overlaps.after.get(&definition.name).into_iter().flatten();
+    references.chain(writers.map(|name| (name.as_str(), Carries::Order))).collect()
 }
 
 fn variant_pairs(definition: &Definition) -> Vec<(&str, &str)> {

@@ -5,6 +5,7 @@
 
 mod artifact_checks;
 mod fleet;
+mod input_listing;
 mod job;
 mod once;
 mod project_files;

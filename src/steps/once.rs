@@ -20,6 +20,11 @@ impl<K, V> Default for Once<K, V> {
 }
 
 impl<K: Eq + Hash, V: Clone> Once<K, V> {
+    /// Forgets every outcome, as what they stood on has changed.
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// The outcome of the first `work` for `key`. A failure is shared too, so that a thousand
     /// steps do not each wait out the same deadline.
     pub async fn get(&self, key: K, work: impl Future<Output = Result<V>>) -> Result<V, Problem> {

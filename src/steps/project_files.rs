@@ -1,16 +1,21 @@
 //! What steps share in reading the project: which files to pass over, and how to avoid
 //! hashing the rest twice.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::secret;
 use super::step::Step;
-use crate::bakefile::Body;
+use crate::bakefile::{Destination, ProjectPaths, Writes};
 use crate::context::{KnownFiles, Listing, Tree};
 use crate::digest::Digest;
+use crate::error::Problem;
+use crate::paths::real_path;
+use crate::plan::Intent;
 use crate::store::Store;
+use crate::wheel::{Contents, Source};
 
 const STAMPS: &str = "stamps";
 
@@ -31,26 +36,63 @@ pub fn with_known_files<T>(
     Ok(result)
 }
 
-/// What lies under `root` and is vbake's own output, or a secret.
-pub fn not_inputs(step: &Step, root: &Path) -> Vec<String> {
-    let (run, bakefile) = (&step.run, step.run.plan.bakefile());
-    let secrets = bakefile.steps.values().flat_map(|definition| match &definition.body {
-        Body::Job(job) => &job.secrets[..],
-        Body::Target(target) => &target.secrets,
-        Body::Source(_) | Body::Wheel(_) => &[],
-    });
-    let secrets = secrets.filter_map(|declared| secret::file(declared, &run.environment));
-    let outputs = bakefile.destinations.iter().chain(&run.options.reports).map(PathBuf::as_path);
-    let paths = secrets.chain(outputs).chain([step.store().root()]);
-    let inside = |path: &Path| {
-        Some(resolved(&step.path(path)).strip_prefix(root).ok()?.to_str()?.to_owned())
-    };
-    paths.filter_map(inside).collect()
+/// What no step is given, wherever it lies: the secrets' files, and the store.
+pub fn withheld(step: &Step) -> Vec<PathBuf> {
+    let secrets = step.run.plan.bakefile().paths.secrets.iter().cloned();
+    secrets.chain([step.store().root().to_owned()]).collect()
 }
 
-/// `path` with the links and `..` of its existing part resolved.
-fn resolved(path: &Path) -> PathBuf {
-    let known =
-        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(known).unwrap_or_else(|| path.to_owned()).components().collect()
+/// Takes out of a wheel's project, which lies in `project`, what must not be packed.
+pub fn screen_wheel(step: &Step, project: &Path, contents: &mut Contents) {
+    let on_disk = contents.iter().filter_map(|(name, entry)| match &entry.source {
+        Source::File(path) => Some((name, path)),
+        Source::Bytes(_) => None,
+    });
+    let (unwanted, packed): (Vec<_>, Vec<_>) =
+        on_disk.partition(|(_, path)| stays_out_of_wheels(step, path));
+    let folders = HashSet::<&Path>::from_iter(packed.iter().filter_map(|(_, path)| path.parent()));
+    let folders = Vec::from_iter(folders.into_iter().filter(|it| *it != project).map(real_path));
+    let hint =
+        "take a step's files through `files` or `plugins`, and keep its `dest` out of the package";
+    warn_of_unordered(step, "packages", hint, |it| {
+        it.writes != Writes::Wheels && folders.iter().any(|folder| it.path.starts_with(folder))
+    });
+    for name in Vec::from_iter(unwanted.into_iter().map(|(name, _)| name.to_owned())) {
+        contents.remove(&name);
+    }
+}
+
+/// Whether the file at `path` is a secret's, or a wheel that a step has written.
+fn stays_out_of_wheels(step: &Step, path: &Path) -> bool {
+    let ProjectPaths { secrets, destinations } = &step.run.plan.bakefile().paths;
+    let is_wheel = path.extension().is_some_and(|extension| extension == "whl");
+    if secrets.is_empty() && !is_wheel {
+        return false;
+    }
+    let path = real_path(path);
+    let holds_it =
+        |it: &Destination| it.writes == Writes::Wheels && Some(&*it.path) == path.parent();
+    secrets.contains(&path) || (is_wheel && destinations.iter().any(holds_it))
+}
+
+/// Warns if `step`, which must be given the folder as it is, `reads` a destination that is written
+/// in this run and not before it.
+pub fn warn_of_unordered(
+    step: &Step,
+    attribute: &str,
+    hint: &str,
+    reads: impl Fn(&Destination) -> bool,
+) {
+    let plan = &step.run.plan;
+    let earlier = LazyCell::new(|| plan.needed_by(step.name()));
+    let runs = |name| plan.position(name).is_some_and(|id| plan.nodes()[id].intent == Intent::Run);
+    let mut destinations = plan.bakefile().paths.destinations.iter();
+    let found = destinations.find(|it| runs(&it.step) && reads(it) && !earlier.contains(&*it.step));
+    if let Some(Destination { step: writer, path, .. }) = found {
+        let problem = Problem::invalid(format!(
+            "it reads `{}`, which `{writer}` writes in this run, and not before it",
+            step.shown(path)
+        ));
+        step.reporter.warn(step.blame(attribute, problem.hint(hint)));
+    }
 }

@@ -12,11 +12,13 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use super::step::Step;
-use crate::atomic::DRAFT_PREFIX;
+use crate::atomic::{DraftFolder, lock_folder};
+use crate::bakefile::Body;
 use crate::context::{Node, Stamp, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::event::Artifact;
+use crate::paths::real_path;
 use crate::store::{Ledger, Published, Store};
 
 /// Which step of this run wrote what, by absolute path.
@@ -42,17 +44,30 @@ impl Claims {
 }
 
 pub fn lock_key(folder: &Path) -> Digest {
-    Digest::of([b"destination ", folder.as_os_str().as_encoded_bytes()].concat())
+    Digest::of([b"destination ", real_path(folder).as_os_str().as_encoded_bytes()].concat())
 }
 
 pub fn publish(step: &Step, files: &Tree, dest: &Path) -> Result<Vec<Artifact>> {
-    let (store, folder) = (step.store(), step.path(dest));
+    let (store, folder) = (step.store(), real_path(&step.path(dest)));
     for (path, node) in files.iter() {
         let claimed = step.run.claims.claim(step.name(), &folder.join(path), node);
         claimed.map_err(|problem| step.blame("dest", problem))?;
     }
-    write(store, step.name(), files, &folder)
-        .with_context(|| format!("cannot write to `{}`", dest.display()))?;
+    if folder != step.path(dest) && store.ledger(&folder)?.is_empty() {
+        // Version 1 of the store may have it under the folder's other spelling.
+        store.save_ledger(&folder, &store.ledger(&step.path(dest))?)?;
+    }
+    let context = match &step.definition().body {
+        Body::Job(job) => real_path(&step.path(&job.context)),
+        _ => step.path(""),
+    };
+    let holds_sources = context.starts_with(&folder) || step.path("").starts_with(&folder);
+    write(
+        &Writer { store, step: step.name(), claims: &step.run.claims, holds_sources },
+        files,
+        &folder,
+    )
+    .with_context(|| format!("cannot write to `{}`", dest.display()))?;
     let listed = files.files().map(|(path, file)| {
         let path = dest.join(path).to_string_lossy().into_owned();
         Artifact { path, sha256: file.sha256, size: file.size }
@@ -60,36 +75,70 @@ pub fn publish(step: &Step, files: &Tree, dest: &Path) -> Result<Vec<Artifact>> 
     Ok(listed.collect())
 }
 
-fn write(store: &Store, step: &str, files: &Tree, folder: &Path) -> Result<()> {
+/// Notes in the ledger of the real `folder` what a target is about to put there.
+pub fn record(
+    step: &Step,
+    folder: &Path,
+    nodes: impl Iterator<Item = (String, Node)>,
+) -> Result<()> {
+    let before = step.store().ledger(folder)?;
+    let mut ledger = before.clone();
+    for (path, node) in nodes {
+        let known = before.get(&path);
+        let replaced =
+            known.is_none_or(|it| it.replaced) && folder.join(&path).symlink_metadata().is_ok();
+        ledger.insert(path, Published { step: step.name().into(), node, stamp: None, replaced });
+    }
+    if ledger == before { Ok(()) } else { step.store().save_ledger(folder, &ledger) }
+}
+
+/// Whether the file at `path` is still what was published there.
+pub fn is_intact(path: &Path, known: &Published) -> bool {
+    inspect(path, &known.node, known.stamp).is_right
+}
+
+struct Writer<'a> {
+    store: &'a Store,
+    step: &'a str,
+    claims: &'a Claims,
+    /// Whether an output there that the user has edited is a source from then on.
+    holds_sources: bool,
+}
+
+fn write(writer: &Writer, files: &Tree, folder: &Path) -> Result<()> {
+    let Writer { store, step, holds_sources, .. } = *writer;
     let before = store.ledger(folder)?;
     let mut ledger = before.clone();
     let mut missing = Vec::new();
     for (path, node) in files.iter() {
-        let Finding { is_right, stamp } = match before.get(path) {
+        let (place, known) = (folder.join(path), before.get(path));
+        let Finding { is_right, stamp } = match known {
             Some(known) if known.node != *node => Finding::default(),
-            known => inspect(&folder.join(path), node, known.and_then(|known| known.stamp)),
+            known => inspect(&place, node, known.and_then(|known| known.stamp)),
         };
         if !is_right {
             missing.push((path, node));
         }
-        ledger.insert(path.into(), Published { step: step.into(), node: node.clone(), stamp });
+        let is_edited = |known| holds_sources && !is_right && !is_intact(&place, known);
+        let replaced = known.is_none_or(|known| known.replaced || is_edited(known))
+            && place.symlink_metadata().is_ok();
+        ledger.insert(
+            path.into(),
+            Published { step: step.into(), node: node.clone(), stamp, replaced },
+        );
     }
 
-    let staging = folder.join(format!("{DRAFT_PREFIX}staging"));
-    // A killed run may have left it.
-    let _ = std::fs::remove_dir_all(&staging);
-    let outcome = stage(store, &missing, &staging).and_then(|()| {
-        // First, so that a kill cannot leave a file of ours that the ledger does not know.
-        if ledger != before {
-            store.save_ledger(folder, &ledger)?;
-        }
-        if remove_stale(&mut ledger, step, files, folder)? {
-            store.save_ledger(folder, &ledger)?;
-        }
-        install(&missing, &staging, folder)
-    });
-    let _ = std::fs::remove_dir_all(&staging);
-    outcome
+    let staging = (!missing.is_empty()).then(|| stage(store, &missing, folder)).transpose()?;
+    // The store's lock does not reach a process with another store.
+    let _alone = lock_folder(folder);
+    // First, so that a kill cannot leave a file of ours that the ledger does not know.
+    if ledger != before {
+        store.save_ledger(folder, &ledger)?;
+    }
+    if remove_stale(writer, &mut ledger, files, folder)? {
+        store.save_ledger(folder, &ledger)?;
+    }
+    staging.map_or(Ok(()), |staging| install(&missing, staging.path(), folder))
 }
 
 #[derive(Default)]
@@ -118,12 +167,11 @@ fn inspect(path: &Path, node: &Node, known: Option<Stamp>) -> Finding {
     Finding { is_right, stamp: (is_right && stamp.is_settled(now)).then_some(stamp) }
 }
 
-fn stage(store: &Store, missing: &[(&str, &Node)], staging: &Path) -> Result<()> {
-    if !missing.is_empty() {
-        fs_err::create_dir_all(staging)?;
-    }
+fn stage(store: &Store, missing: &[(&str, &Node)], folder: &Path) -> Result<DraftFolder> {
+    fs_err::create_dir_all(folder)?;
+    let staging = DraftFolder::within(folder)?;
     for (number, (_, node)) in missing.iter().enumerate() {
-        let draft = staging.join(number.to_string());
+        let draft = staging.path().join(number.to_string());
         match node {
             Node::Folder => {}
             Node::Link(target) => fs_err::os::unix::fs::symlink(target, draft)?,
@@ -135,17 +183,19 @@ fn stage(store: &Store, missing: &[(&str, &Node)], staging: &Path) -> Result<()>
             }
         }
     }
-    Ok(())
+    Ok(staging)
 }
 
-/// Removes what `step` once wrote and no longer does, unless the user has since changed it.
-fn remove_stale(ledger: &mut Ledger, step: &str, files: &Tree, folder: &Path) -> Result<bool> {
-    let is_stale =
-        |path: &String, known: &mut Published| known.step == step && files.get(path).is_none();
+/// Removes what the step once wrote and no longer does, unless the user has since changed it.
+fn remove_stale(writer: &Writer, ledger: &mut Ledger, files: &Tree, folder: &Path) -> Result<bool> {
+    let is_stale = |path: &String, known: &mut Published| {
+        known.step == writer.step && files.get(path).is_none()
+    };
     let stale: Vec<_> = ledger.extract_if(.., is_stale).collect();
     for (path, known) in stale.iter().rev() {
         let place = folder.join(path);
-        if known.node != Node::Folder && inspect(&place, &known.node, known.stamp).is_right {
+        // Another step may have just written it, by way of a `dest` above or below this one.
+        if known.node != Node::Folder && !writer.claims.has(&place) && is_intact(&place, known) {
             fs_err::remove_file(&place)?;
         }
         let above = path.rmatch_indices('/').map(|(end, _)| &path[..end]);
@@ -185,10 +235,12 @@ mod tests {
         files.insert("kept".into(), Node::Folder).unwrap();
         let file = Node::File(store.put(&b"old"[..], false).unwrap());
         files.insert("kept/gone/file".into(), file).unwrap();
-        write(&store, "j", &files, &dest).unwrap();
+        let writer =
+            Writer { store: &store, step: "j", claims: &Claims::default(), holds_sources: false };
+        write(&writer, &files, &dest).unwrap();
 
         files.remove("kept/gone/file");
-        write(&store, "j", &files, &dest).unwrap();
+        write(&writer, &files, &dest).unwrap();
         assert_eq!(dest.join("kept").read_dir().unwrap().count(), 0);
     }
 }

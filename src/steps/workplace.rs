@@ -14,7 +14,7 @@ use crate::units;
 
 /// How often work that was cut off starts again on a host that still answers.
 const RESTARTS: u32 = 2;
-const CORE_VARIABLES: [&str; 2] = ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"];
+pub const CORE_VARIABLES: [&str; 2] = ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"];
 
 #[derive(Clone)]
 pub enum Site {

@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use super::{Store, absent_as_none, install};
-use crate::context::FileNode;
+use super::{Store, absent_as_none};
+use crate::context::{FileNode, Stamp};
 use crate::digest::{Digest, Hashing};
 use crate::error::Problem;
 
@@ -23,10 +23,32 @@ fn seal() -> SystemTime {
 }
 
 impl Store {
-    /// Where a blob lies, for readers that seek or map. Never write to it.
+    /// Where a blob lies, for readers that verify it themselves. Never write to it.
     pub fn blob_path(&self, digest: Digest) -> PathBuf {
         let name = digest.to_string();
-        self.root.join(BLOBS).join(&name[..2]).join(name)
+        self.to_read(self.root.join(BLOBS).join(&name[..2]).join(name))
+    }
+
+    /// Where a blob lies whose bytes are right, for readers that seek or map.
+    pub fn verified_path(&self, file: &FileNode) -> Result<PathBuf> {
+        if !self.is_verified(file) {
+            let mut content = io::BufReader::with_capacity(1 << 16, self.read(file)?);
+            io::copy(&mut content, &mut io::sink())?;
+            self.note_verified(file)?;
+        }
+        Ok(self.blob_path(file.sha256))
+    }
+
+    fn note_verified(&self, file: &FileNode) -> Result<()> {
+        let stamp = Stamp::of(&fs_err::metadata(self.blob_path(file.sha256))?);
+        self.verified.lock().unwrap_or_else(PoisonError::into_inner).insert(file.sha256, stamp);
+        Ok(())
+    }
+
+    fn is_verified(&self, file: &FileNode) -> bool {
+        let Ok(found) = self.blob_path(file.sha256).metadata() else { return false };
+        let verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
+        verified.get(&file.sha256) == Some(&Stamp::of(&found))
     }
 
     /// A file in the scratch folder, which [`Store::adopt`] can keep.
@@ -62,25 +84,30 @@ impl Store {
     pub fn adopt_hashed(&self, draft: NamedTempFile, file: &FileNode) -> Result<()> {
         draft.as_file().set_modified(seal())?;
         let _held = self.hold_off_pruning()?;
-        install(draft, &self.blob_path(file.sha256))?;
-        self.fresh.lock().unwrap_or_else(PoisonError::into_inner).insert(file.sha256);
-        Ok(())
+        self.install(draft, &self.blob_path(file.sha256))?;
+        self.note_verified(file)
     }
 
     /// Reads a blob. The read that reaches its end fails if the bytes were not the right ones.
     pub fn read(&self, file: &FileNode) -> Result<impl Read + Send + use<>> {
-        let path = self.blob_path(file.sha256);
+        let (path, is_dry) = (self.blob_path(file.sha256), self.is_dry);
         let content = fs_err::File::open(&path)?;
-        Ok(Hashing::new(content).expecting(file.sha256, file.size, move || discard(&path)))
+        Ok(Hashing::new(content).expecting(file.sha256, file.size, move || {
+            if !is_dry {
+                let _ = std::fs::remove_file(&path);
+            }
+            format!(
+                "the store's file `{}` was damaged; the next run builds it again",
+                path.display()
+            )
+        }))
     }
 
     /// Copies a blob into `copy`, which must not be used if this fails. The kernel does the
-    /// copying, or shares the blocks, while another core checks any but fresh bytes.
+    /// copying, or shares the blocks, while another core checks any bytes not yet verified.
     pub fn copy(&self, file: &FileNode, mut copy: &File) -> Result<()> {
         let mut blob = fs_err::File::open(self.blob_path(file.sha256))?.into_file();
-        let is_fresh =
-            self.fresh.lock().unwrap_or_else(PoisonError::into_inner).contains(&file.sha256);
-        if is_fresh && self.has(file)? {
+        if self.is_verified(file) {
             return Ok(io::copy(&mut blob, &mut copy).map(drop)?);
         }
         let mut checking = io::BufReader::with_capacity(1 << 16, self.read(file)?);
@@ -99,17 +126,17 @@ impl Store {
             return Ok(true);
         }
         if Digest::of_file(&path)?.0 != file.sha256 {
-            absent_as_none(fs_err::remove_file(&path))?;
+            absent_as_none(fs_err::remove_file(self.to_write(&path)))?;
             return Ok(false);
         }
-        try_to_seal(&path);
+        try_to_seal(&self.to_write(&path));
         Ok(metadata.len() == file.size)
     }
 
     /// Marks a whole blob as used now, by way of its status time.
     pub(super) fn reseal(&self, file: &FileNode) {
         if self.has(file).unwrap_or(false) {
-            try_to_seal(&self.blob_path(file.sha256));
+            try_to_seal(&self.to_write(&self.blob_path(file.sha256)));
         }
     }
 
@@ -122,9 +149,4 @@ impl Store {
 /// Only its owner may seal a blob; anyone else just checks it each time.
 fn try_to_seal(path: &Path) {
     let _ = File::open(path).and_then(|blob| blob.set_modified(seal()));
-}
-
-fn discard(path: &Path) -> String {
-    let _ = std::fs::remove_file(path);
-    format!("the store's file `{}` was damaged; the next run builds it again", path.display())
 }

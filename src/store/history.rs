@@ -1,6 +1,7 @@
 //! What happened last time: each step's run and log, and what was written to each destination.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::ingredients::Ingredients;
-use super::{Store, records};
+use super::{Store, absent_as_none, records};
 use crate::context::{Node, Stamp};
 use crate::digest::Digest;
 
@@ -49,6 +50,9 @@ pub struct Published {
     pub node: Node,
     /// How the file looked once it was in place.
     pub stamp: Option<Stamp>,
+    /// Whether it took the place of a file that was not vbake's, and so may be a source as well.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaced: bool,
 }
 
 impl Store {
@@ -68,6 +72,15 @@ impl Store {
 
     pub fn ledger(&self, folder: &Path) -> Result<Ledger> {
         Ok(records::read(&self.record_path(LEDGERS, path_id(folder)))?.unwrap_or_default())
+    }
+
+    /// Tells whether a folder has a ledger at this moment, at no further cost for each.
+    pub fn ledger_index(&self) -> Result<impl Fn(&Path) -> bool + use<>> {
+        let found = absent_as_none(fs_err::read_dir(self.root.join(LEDGERS)))?;
+        let id = |name: OsString| name.to_str()?.strip_suffix(".json")?.parse().ok();
+        let ids = found.into_iter().flatten().flatten().filter_map(|entry| id(entry.file_name()));
+        let ids: HashSet<Digest> = ids.collect();
+        Ok(move |folder: &Path| ids.contains(&path_id(folder)))
     }
 
     pub fn save_ledger(&self, folder: &Path, ledger: &Ledger) -> Result<()> {

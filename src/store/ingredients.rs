@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Store;
-use super::records::touch;
 use crate::context::Tree;
 use crate::digest::Digest;
 
@@ -75,7 +74,7 @@ impl Store {
     /// The digest of `tree`, whose listing is noted so that a later change can be named.
     pub fn save_tree(&self, tree: &Tree) -> Result<Digest> {
         let digest = Digest::of_json(tree);
-        if !touch(&self.note_path(TREES, digest)) {
+        if !self.touch(&self.note_path(TREES, digest)) {
             self.save_note(TREES, digest, tree)?;
         }
         Ok(digest)

@@ -11,9 +11,10 @@ mod lease;
 mod lock;
 mod prune;
 mod records;
+mod sent;
 mod shared;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -28,6 +29,7 @@ pub use self::prune::Retention;
 pub use self::records::{Lookup, Stored};
 pub use self::shared::{CacheSpec, Existing, SharedCaches};
 use crate::atomic;
+use crate::context::Stamp;
 use crate::digest::Digest;
 use crate::environment::Environment;
 use crate::error::Problem;
@@ -38,8 +40,10 @@ pub const FORMAT: u32 = 1;
 pub struct Store {
     root: PathBuf,
     lease: Lease,
-    /// The blobs that this process has itself hashed and written.
-    fresh: Mutex<HashSet<Digest>>,
+    /// The blobs that this process has itself hashed, as they looked then.
+    verified: Mutex<HashMap<Digest, Stamp>>,
+    /// Whether what is written goes to the scratch folder, and so ends with the handle.
+    is_dry: bool,
 }
 
 impl Store {
@@ -61,9 +65,15 @@ impl Store {
             fs_err::create_dir_all(root)?;
             check_format(root)?;
             let root = fs_err::canonicalize(root)?;
-            anyhow::Ok(Self { lease: Lease::take(&root)?, root, fresh: Mutex::default() })
+            let lease = Lease::take(&root)?;
+            anyhow::Ok(Self { lease, root, verified: Mutex::default(), is_dry: false })
         };
         open().with_context(|| format!("cannot open the store in `{}`", root.display()))
+    }
+
+    /// A handle that sees its own writes, and leaves the store as it was.
+    pub fn for_dry_run(self) -> Self {
+        Self { is_dry: true, ..self }
     }
 
     pub fn root(&self) -> &Path {
@@ -74,6 +84,29 @@ impl Store {
     /// with the handle, or after a crash by the next process.
     pub fn scratch(&self) -> &Path {
         self.lease.folder()
+    }
+
+    /// Where this handle writes the store's file `path`.
+    fn to_write(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix(&self.root) {
+            Ok(inside) if self.is_dry && !path.starts_with(self.scratch()) => {
+                self.scratch().join(inside)
+            }
+            _ => path.to_owned(),
+        }
+    }
+
+    /// Where this handle reads the store's file `path`.
+    fn to_read(&self, path: PathBuf) -> PathBuf {
+        self.is_dry.then(|| self.to_write(&path)).filter(|own| own.exists()).unwrap_or(path)
+    }
+
+    /// Moves the finished `draft` to `destination`, making the folders above it.
+    fn install(&self, draft: tempfile::NamedTempFile, destination: &Path) -> Result<()> {
+        let destination = self.to_write(destination);
+        fs_err::create_dir_all(destination.parent().context("a store path has a parent")?)?;
+        let renamed = draft.persist(&destination).map_err(|failure| failure.error);
+        renamed.map(drop).with_context(|| format!("cannot write `{}`", destination.display()))
     }
 }
 
@@ -96,13 +129,6 @@ fn absent_as_none<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some),
     }
-}
-
-/// Moves the finished `draft` to `destination`, making the folders above it.
-fn install(draft: tempfile::NamedTempFile, destination: &Path) -> Result<()> {
-    fs_err::create_dir_all(destination.parent().context("a store path has a parent")?)?;
-    let renamed = draft.persist(destination).map_err(|failure| failure.error);
-    renamed.map(drop).with_context(|| format!("cannot write `{}`", destination.display()))
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Store, absent_as_none, install};
+use super::{Store, absent_as_none};
 use crate::context::Tree;
 use crate::digest::Digest;
 
@@ -58,7 +58,7 @@ impl Store {
             return Ok(Lookup::Absent);
         }
         let Some(stored) = self.read_whole(&path)? else { return Ok(Lookup::Damaged) };
-        touch(&path);
+        self.touch(&path);
         Ok(Lookup::Found(stored))
     }
 
@@ -84,7 +84,7 @@ impl Store {
     /// Something that is dear to work out and safe to forget, such as what an image holds.
     pub fn note<T: DeserializeOwned>(&self, topic: &str, key: Digest) -> Result<Option<T>> {
         let path = self.note_path(topic, key);
-        touch(&path);
+        self.touch(&path);
         read(&path)
     }
 
@@ -92,12 +92,23 @@ impl Store {
         self.write(&self.note_path(topic, key), note)
     }
 
+    /// Marks a record as used now, if it is there. Unlike a given time, "now" needs only the
+    /// right to write.
+    pub(super) fn touch(&self, path: &Path) -> bool {
+        if self.is_dry {
+            return path.exists();
+        }
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        let times = Timestamps { last_access: now, last_modification: now };
+        rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).is_ok()
+    }
+
     pub(super) fn note_path(&self, topic: &str, key: Digest) -> PathBuf {
         self.record_path(&format!("{NOTES}/{topic}"), key)
     }
 
     pub(super) fn record_path(&self, folder: &str, key: Digest) -> PathBuf {
-        self.root.join(folder).join(format!("{key}.json"))
+        self.to_read(self.root.join(folder).join(format!("{key}.json")))
     }
 
     pub(super) fn write(&self, path: &Path, value: &impl Serialize) -> Result<()> {
@@ -107,7 +118,7 @@ impl Store {
         let mut draft = self.draft()?;
         draft.write_all(&sealed).with_context(|| self.cannot_write())?;
         let _held = self.hold_off_pruning()?;
-        install(draft, path)
+        self.install(draft, path)
     }
 }
 
@@ -116,11 +127,4 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let sealed = serde_json::from_slice::<Sealed>(&bytes).ok();
     let whole = sealed.filter(|sealed| Digest::of(sealed.value.get()) == sealed.sha256);
     Ok(whole.and_then(|sealed| serde_json::from_str(sealed.value.get()).ok()))
-}
-
-/// Marks a record as used now. Unlike a given time, "now" needs only the right to write.
-pub(super) fn touch(path: &Path) -> bool {
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    let times = Timestamps { last_access: now, last_modification: now };
-    rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).is_ok()
 }

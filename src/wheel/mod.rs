@@ -19,7 +19,7 @@ pub use archive::{DEFAULT_LEVEL, Index, Packing, Written};
 pub use assemble::{Assembly, Foundation, Recipe};
 pub use audit::{Audit, audit};
 pub use base::unpack_base;
-pub use contents::{Contents, Entry};
+pub use contents::{Contents, Entry, Source};
 pub use links::follow_link;
 pub use loader::{TEMPLATE as LOADER_TEMPLATE, variable_prefix};
 pub use manifest::{Manifest, Variant};

@@ -11,8 +11,6 @@ mod source;
 mod target;
 mod wheel;
 
-use std::path::{Path, PathBuf};
-
 pub use artifact::Artifact;
 pub use job::{Device, Image, Job, RunsIn};
 pub use location::{Location, NamedContext};
@@ -69,22 +67,11 @@ pub(super) fn read(
     })
 }
 
-fn dest(name: &str, settings: &Settings) -> Option<String> {
+pub(super) fn dest(name: &str, settings: &Settings) -> Option<String> {
     match (settings.text("dest"), settings.kind) {
         (Some(dest), _) => Some(dest.to_owned()),
         (None, Kind::Job) => Some(format!("out/{name}")),
         (None, Kind::Wheel) => Some("dist".to_owned()),
         (None, Kind::Target | Kind::Source) => None,
     }
-}
-
-/// The files and folders that a step writes.
-pub(super) fn destinations(name: &str, settings: &Settings) -> Vec<PathBuf> {
-    let outputs: Vec<Output> = settings.read("output", None).unwrap_or_default();
-    let caches: Vec<Cache> = settings.read("cache-to", None).unwrap_or_default();
-    let exported = outputs
-        .iter()
-        .filter_map(Output::path)
-        .chain(caches.iter().filter_map(|cache| cache.local("dest")));
-    exported.map(Path::to_owned).chain(dest(name, settings).map(PathBuf::from)).collect()
 }

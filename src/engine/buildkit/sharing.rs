@@ -43,7 +43,8 @@ impl Client {
             let folder = [(name.clone(), folder.clone())].into();
             let offer = Offer {
                 folders: folder,
-                generations: offer.generations.clone(),
+                sent: offer.sent.clone(),
+                withheld: offer.withheld.clone(),
                 ..Offer::default()
             };
             let session = self.pooled(folders_key(&offer), offer).await?;
@@ -105,9 +106,8 @@ impl Client {
 /// The daemon trusts sizes and times among folders with one key, so no two folders may share it.
 fn folders_key(offer: &Offer) -> Digest {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let folders = offer
-        .folders
-        .iter()
-        .map(|(name, folder)| (name, folder.identity(), offer.generations.get(&folder.identity())));
+    let generation = |folder: &Folder| Some(offer.sent.get(&folder.identity())?.generation());
+    let folders =
+        offer.folders.iter().map(|(name, folder)| (name, folder.identity(), generation(folder)));
     Digest::of_json(&(machine, folders.collect::<Vec<_>>()))
 }

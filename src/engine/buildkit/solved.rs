@@ -126,6 +126,7 @@ impl Source {
                     include: list("local.includepattern")?,
                     exclude: list("local.excludepatterns")?,
                     follow: list("local.followpaths")?,
+                    omit: Vec::new(),
                 },
             },
             Some(("docker-image", reference)) => Self::Image(reference.into()),

@@ -172,6 +172,7 @@ pub struct Stat {
 /// The bits of Go's `fs.FileMode`.
 pub mod mode {
     pub const FOLDER: u32 = 1 << 31;
+    pub const TEMPORARY: u32 = 1 << 28;
     pub const LINK: u32 = 1 << 27;
     pub const DEVICE: u32 = 1 << 26;
     pub const PIPE: u32 = 1 << 25;

@@ -32,8 +32,8 @@ pub struct Existing {
     pub image: String,
     pub env: Vec<String>,
     pub user: String,
+    pub is_running: bool,
     name: String,
-    is_running: bool,
     /// The paths at which it has folders of its machine, as opposed to volumes.
     mounted: Vec<String>,
 }

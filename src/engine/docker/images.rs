@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 
 use super::DockerHost;
 use crate::engine::host::{Host, Image, ImageContent, same_platform};
-use crate::error::{Fault, Problem};
+use crate::error::{Fault, Problem, tells_of_busy_registry, tells_of_network_failure};
 use crate::registry::Reference;
 
 pub(super) async fn find(
@@ -63,9 +63,8 @@ pub(super) fn refusal(doing: &str, cause: Problem) -> Problem {
     if cause.fault == Fault::Unreachable {
         return cause;
     }
-    // The engine passes on the registry's trouble only as text.
-    let signs = ["dial tcp", "timeout", "Timeout", "connection re", "unexpected HTTP status: 5"];
     let message = format!("cannot {doing}: {cause}");
-    let is_network = signs.iter().any(|sign| cause.message.contains(sign));
+    let is_network =
+        tells_of_network_failure(&cause.message) || tells_of_busy_registry(&cause.message);
     if is_network { Problem::unreachable(message) } else { Problem::failed(message) }
 }

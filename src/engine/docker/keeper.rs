@@ -44,6 +44,9 @@ impl Keeper {
                 break;
             }
         }
+        if said.is_empty() {
+            return Err(Problem::unreachable(format!("cannot {doing}: no answer came")).into());
+        }
         Err(Problem::failed(format!("cannot {doing}: {}", said.trim())).into())
     }
 

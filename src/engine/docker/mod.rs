@@ -1,6 +1,7 @@
 //! A Docker engine as a [`Host`]. Nothing is mounted from this machine, so it may be remote.
 
 mod borrowed;
+mod caches;
 mod container;
 mod exec;
 mod images;
@@ -136,8 +137,7 @@ impl Host for DockerHost {
     }
 
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {
-        let started = owned::start(self.clone(), image.clone(), spec.clone());
-        Ok(Box::new(self.uncancelled(started).await?))
+        Ok(Box::new(caches::start_alone(self, image, spec).await?))
     }
 
     async fn sweep(

@@ -3,11 +3,12 @@
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 
 use super::description::CONTAINER;
-use crate::error::Problem;
+use crate::error::{Problem, tells_of_busy_registry, tells_of_network_failure};
 
-/// Signs that a pull which failed may succeed when the kubelet tries again.
-const PASSING: [&str; 6] =
-    ["QPS exceeded", "timeout", "connection reset", "Too Many Requests", "Unavailable", "Gateway"];
+/// Whether a pull which failed may succeed when the kubelet tries again.
+fn may_pass(why: &str) -> bool {
+    why.contains("QPS exceeded") || tells_of_network_failure(why) || tells_of_busy_registry(why)
+}
 
 #[derive(Clone, Debug)]
 pub enum State {
@@ -89,9 +90,7 @@ impl State {
         let cannot_pull = format!("the cluster cannot pull its image: {why}");
         match waiting.reason.as_deref()? {
             "ImagePullBackOff" => Some(Self::Held(cannot_pull)),
-            "ErrImagePull" if PASSING.iter().any(|sign| why.contains(sign)) => {
-                Some(Self::Held(cannot_pull))
-            }
+            "ErrImagePull" if may_pass(&why) => Some(Self::Held(cannot_pull)),
             "ErrImagePull" | "InvalidImageName" => {
                 let hint = "if the registry needs a login, add `pull-secret=NAME` to the address";
                 Some(Self::Ended(Problem::failed(cannot_pull).hint(hint)))

@@ -217,7 +217,7 @@ impl Native<'_> {
 
 /// With `is_strict`, a file that is named like native code has to be that.
 fn inspect(store: &Store, path: &str, file: &FileNode, is_strict: bool) -> Result<Option<Binary>> {
-    let blob = fs_err::File::open(store.blob_path(file.sha256))?.into_file();
+    let blob = fs_err::File::open(store.verified_path(file)?)?.into_file();
     let binary =
         if is_strict { Binary::inspect_named(&blob, path) } else { Binary::inspect(&blob) };
     binary.map_err(|rule| {

@@ -9,11 +9,12 @@ use crate::bakefile::Job;
 use crate::context::{Listing, Patterns, Selection, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
-use crate::steps::blocking;
+use crate::paths::real_path;
 use crate::steps::once::Once;
-use crate::steps::project_files::{hash_listing, not_inputs};
+use crate::steps::project_files::hash_listing;
 use crate::steps::step::Step;
 use crate::steps::transfer::Parcel;
+use crate::steps::{blocking, input_listing};
 use crate::store::{Ingredients, Store};
 
 const SIGNATURES: &str = "signatures";
@@ -83,17 +84,25 @@ impl Inputs {
 
 async fn scan(step: &Step, job: &Job, patterns: &[String]) -> Result<Arc<Scan>, Problem> {
     let root = step.path(&job.context);
-    let id = Digest::of_json(&(root.to_string_lossy(), patterns));
+    let is_in_place = job.context != Path::new(".")
+        && real_path(&root).starts_with(real_path(&step.path(&job.dest)));
+    let id = Digest::of_json(&(root.to_string_lossy(), patterns, is_in_place));
     let scanning = async {
         let (step, patterns) = (step.clone(), patterns.to_vec());
-        blocking(move || Scan::new(&step, id, &root, &patterns).map(Arc::new)).await
+        blocking(move || Scan::new(&step, id, &root, &patterns, is_in_place).map(Arc::new)).await
     };
     step.reporter.activity("reading its inputs");
     step.run.scans.get(id, scanning).await.map_err(|problem| step.blame("inputs", problem))
 }
 
 impl Scan {
-    fn new(step: &Step, id: Digest, root: &Path, patterns: &[String]) -> Result<Self> {
+    fn new(
+        step: &Step,
+        id: Digest,
+        root: &Path,
+        patterns: &[String],
+        is_in_place: bool,
+    ) -> Result<Self> {
         let root = root.canonicalize().ok().filter(|root| root.is_dir()).ok_or_else(|| {
             let problem = Problem::invalid(format!("there is no folder `{}`", root.display()));
             step.blame("context", problem.hint("`context` is relative to the working directory"))
@@ -101,9 +110,9 @@ impl Scan {
         let selection = Selection {
             include: Patterns::from_list(patterns)?,
             ignore: ignore_file(&root.join(".dockerignore"))?,
-            omit: not_inputs(step, &root),
+            omit: Vec::new(),
         };
-        let listing = Listing::of(&root, &selection)?;
+        let listing = input_listing::list(step, &root, selection, is_in_place)?;
         if let Some(pattern) = listing.unmatched.first() {
             return Err(matches_nothing(&patterns[pattern.position], &root).into());
         }
@@ -147,7 +156,7 @@ fn matches_nothing(pattern: &str, root: &Path) -> Problem {
         Problem::invalid(format!("the input `{pattern}` matches nothing in `{}`", root.display()));
     let path = root.join(pattern.trim_start_matches('/'));
     if path.exists() {
-        return problem.hint("it is left out by `.dockerignore` or a `!` pattern, or it is a secret or some step's `dest`");
+        return problem.hint("it is left out by `.dockerignore` or a `!` pattern, or it is a secret or some step's output");
     }
     let siblings =
         path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();

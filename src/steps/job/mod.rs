@@ -1,8 +1,10 @@
 //! A `job`: its key, and from there either its stored result or a run of its script.
 
 mod artifacts;
+mod fingerprint;
 mod impossible;
 mod inputs;
+mod kept_folders;
 mod script;
 mod shell;
 mod site;
@@ -12,6 +14,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
+use self::fingerprint::Fingerprint;
 pub use self::impossible::refuse_impossible;
 use self::inputs::Inputs;
 pub use self::inputs::Scans;
@@ -22,9 +25,6 @@ use super::step::{Product, Step};
 use super::workplace::{Site, Workplace};
 use crate::bakefile::Job;
 use crate::digest::Digest;
-use crate::engine::capture::capture;
-use crate::error::Problem;
-use crate::schedule::Resources;
 use crate::store::{Ingredients, Stored};
 
 const METHOD: &str = "job 1";
@@ -48,10 +48,8 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
         return shell::open(&script, terminal).await.map(|()| Product::default());
     }
 
-    let fingerprint = match &job.fingerprint {
-        Some(command) => Some(fingerprint(&script, command).await?),
-        None => None,
-    };
+    let taken = Fingerprint::take(&script).await?;
+    let fingerprint = taken.as_ref().map(|taken| taken.digest);
     // Through either, the script sees files that are not in the key.
     let unseen =
         job.container.as_ref().map(|_| "container").or(job.mounts.first().map(|_| "mounts"));
@@ -60,9 +58,16 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
             let reason =
                 format!("it has `{attribute}` and no `fingerprint`, so it is never cached");
             step.permit(reason)?;
-            script.run().await?
+            script.run(None).await?
         }
-        _ => step.memoize(ingredients(&script, fingerprint)?, script.run()).await?,
+        _ => {
+            let is_unchanged = async {
+                let Some(taken) = &taken else { return true };
+                taken.still_holds(&script).await
+            };
+            let work = script.run(taken.as_ref());
+            step.memoize_if(ingredients(&script, fingerprint)?, work, is_unchanged).await?
+        }
     };
     step.publish(&stored.files, &job.dest).await?;
     let workplace = Some(Arc::new(workplace));
@@ -110,20 +115,4 @@ fn ingredients(script: &Script, fingerprint: Option<Digest>) -> Result<Ingredien
         ingredients.add_digest("the fingerprint", fingerprint);
     }
     Ok(ingredients)
-}
-
-async fn fingerprint(script: &Script<'_>, command: &str) -> Result<Digest> {
-    let Script { step, job, workplace, .. } = *script;
-    let light = Workplace {
-        declared: Resources::default(),
-        expected_memory: 0,
-        most_cores: Some(1),
-        ..workplace.clone()
-    };
-    let printed = light.enter(step, async |visit| {
-        step.reporter.activity("taking its fingerprint");
-        capture(&*visit.container, script::command(job, command)).await
-    });
-    let blame = |problem: Problem| step.blame("fingerprint", problem);
-    Ok(Digest::of(printed.await?.success("take the fingerprint").map_err(blame)?))
 }

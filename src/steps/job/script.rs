@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::artifacts;
+use super::fingerprint::Fingerprint;
 use super::inputs::Inputs;
+use super::{artifacts, kept_folders};
 use crate::bakefile::Job;
 use crate::engine::capture::capture;
-use crate::engine::host::{Command, Container, Secret};
+use crate::engine::host::{Command, Container, Process, Secret};
 use crate::error::Problem;
 use crate::event::LineBuffer;
 use crate::steps::artifact_checks::Checks;
 use crate::steps::secret;
 use crate::steps::step::Step;
-use crate::steps::transfer::{run_logged, upload};
+use crate::steps::transfer::{run_logged, upload_dated};
 use crate::steps::workplace::{Visit, Workplace};
 use crate::store::{Stored, Throttle};
 use crate::units;
@@ -39,7 +40,7 @@ enum Attempt {
 }
 
 impl Script<'_> {
-    pub(super) async fn run(&self) -> Result<Stored> {
+    pub(super) async fn run(&self, fingerprint: Option<&Fingerprint>) -> Result<Stored> {
         let Self { step, job, .. } = *self;
         let mut workplace = self.workplace_with_secrets()?;
         let lines =
@@ -48,7 +49,10 @@ impl Script<'_> {
         // Starts a new log, even if the script prints nothing.
         step.reporter.record(b"")?;
         loop {
-            let problem = match workplace.enter(step, |visit| self.attempt(visit, &lines)).await? {
+            let problem = match workplace
+                .enter(step, |visit| self.attempt(visit, fingerprint, &lines))
+                .await?
+            {
                 Attempt::Succeeded(stored) => return Ok(stored),
                 Attempt::OutOfMemory { compile_jobs: Some(many @ 2..) } => {
                     let (memory, fewer) = (workplace.spec.memory, many / 2);
@@ -84,15 +88,29 @@ impl Script<'_> {
         Ok(workplace)
     }
 
-    pub(super) async fn copy_in(&self, container: &dyn Container) -> Result<()> {
-        self.step.reporter.activity("copying its inputs in");
-        upload(self.step.store(), container, self.inputs.parcels(self.step).await?).await
+    /// What it gives keeps other jobs out of the working folder.
+    pub(super) async fn copy_in(&self, container: &dyn Container) -> Result<Option<Process>> {
+        let Self { step, job, .. } = *self;
+        let parcels = self.inputs.parcels(step).await?;
+        let lock = kept_folders::remove_old_inputs(step, job, container, &parcels).await?;
+        step.reporter.activity("copying its inputs in");
+        let modified = kept_folders::time_for_inputs(job, container, &parcels).await?;
+        upload_dated(step.store(), container, parcels, modified).await?;
+        Ok(lock)
     }
 
-    async fn attempt(&self, visit: Visit, lines: &LineBuffer) -> Result<Attempt> {
+    async fn attempt(
+        &self,
+        visit: Visit,
+        fingerprint: Option<&Fingerprint>,
+        lines: &LineBuffer,
+    ) -> Result<Attempt> {
         let (Self { step, job, .. }, container) = (*self, &*visit.container);
         self.check_disk(container).await?;
-        self.copy_in(container).await?;
+        if let Some(fingerprint) = fingerprint {
+            fingerprint.check_in(job, container).await?;
+        }
+        let _alone = self.copy_in(container).await?;
         let checks = Checks::begin(step, job, &self.workplace.site, container).await?;
 
         step.reporter.activity("running");

@@ -36,7 +36,7 @@ pub(super) async fn open(script: &Script<'_>, terminal: &Terminal) -> Result<()>
     let mut workplace = script.workplace_with_secrets()?;
     workplace.spec.timeout = None;
     let session = workplace.enter(step, async |visit| {
-        script.copy_in(&*visit.container).await?;
+        let _alone = script.copy_in(&*visit.container).await?;
         (terminal.attach)(visit.container.spawn(command.clone()).await?).await
     });
     session.await

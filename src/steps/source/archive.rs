@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
@@ -41,7 +42,7 @@ pub fn unpack(store: &Store, archive: &FileNode) -> Result<Tree> {
     let mut packed = BufReader::with_capacity(1 << 16, store.read(archive)?);
     match packed.fill_buf()? {
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => {
-            unpacked.read_zip(fs_err::File::open(store.blob_path(archive.sha256))?.into())
+            unpacked.read_zip(fs_err::File::open(store.verified_path(archive)?)?.into())
         }
         [0x1f, 0x8b, ..] => unpacked.read_tar(MultiGzDecoder::new(packed)),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => {
@@ -56,6 +57,15 @@ pub fn unpack(store: &Store, archive: &FileNode) -> Result<Tree> {
         _ => unpacked.read_tar(packed),
     }?;
     unpacked.into_tree()
+}
+
+/// Whether it is a bare tar without the empty blocks that end one. A compressed one has a checksum.
+pub fn lacks_end(store: &Store, archive: &FileNode) -> Result<bool> {
+    let file = fs_err::File::open(store.blob_path(archive.sha256))?.into_file();
+    let (mut magic, mut last) = ([0; 5], [0; 1024]);
+    let is_bare = file.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar";
+    let start = archive.size.saturating_sub(last.len() as u64);
+    Ok(is_bare && (file.read_exact_at(&mut last, start).is_err() || last != [0; 1024]))
 }
 
 struct Unpacked<'a> {

@@ -9,9 +9,9 @@ use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 use crate::context::{FileNode, KnownFiles, Listing, Node, Patterns, Selection, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
-use crate::steps::blocking;
-use crate::steps::project_files::{hash_listing, not_inputs};
+use crate::steps::project_files::hash_listing;
 use crate::steps::step::Step;
+use crate::steps::{blocking, input_listing};
 use crate::store::Store;
 
 const RELATIVE: &str = "paths are relative to the working directory";
@@ -27,9 +27,9 @@ impl Folder {
     pub async fn scan(step: &Step, path: &Path) -> Result<Self> {
         let (step, root) = (step.clone(), fs_err::canonicalize(step.path(path))?);
         blocking(move || {
-            let selection = Selection { omit: not_inputs(&step, &root), ..Selection::default() };
+            let listing = input_listing::list(&step, &root, Selection::default(), false)?;
             let id = Digest::of_json(&("source", root.to_string_lossy()));
-            let files = hash_listing(step.store(), id, &Listing::of(&root, &selection)?)?;
+            let files = hash_listing(step.store(), id, &listing)?;
             Ok(Self { digest: step.store().save_tree(&files)?, root, files })
         })
         .await

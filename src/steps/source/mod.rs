@@ -112,6 +112,10 @@ async fn lay_out(step: &Step, file: FileNode, shape: Shape) -> Result<Tree> {
         problem.hint.get_or_insert("to take the file as it is, set `extract = false`".into());
         step.blame("extract", problem)
     })?;
+    if step.with_store(move |store| archive::lacks_end(store, &file)).await? {
+        let problem = Problem::failed("the archive has no end, so files may be missing from it");
+        step.reporter.warn(step.blame("extract", problem.hint("check that it was copied whole")));
+    }
     Ok(shape.strip(files).map_err(|problem| step.blame("strip", problem))?)
 }
 

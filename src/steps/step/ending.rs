@@ -4,9 +4,11 @@ use anyhow::{Result, anyhow};
 
 use super::memo::Withheld;
 use super::{Output, Product, Record, Step, Verdict};
+use crate::error::Problem;
 use crate::event::{Failure, Outcome, Status, log_tail};
-use crate::plan::Intent;
+use crate::plan::{Carries, Intent};
 use crate::schedule::{Ending, Ticket};
+use crate::steps::runner::Execution;
 
 const LINES_SHOWN: usize = 20;
 /// A smaller change in a step's time is noise, and not worth a write.
@@ -41,9 +43,45 @@ impl Step {
             Intent::Excluded => return Err(Withheld("--only leaves it out".into()).into()),
             Intent::Run | Intent::IfCached => self.check_dependencies()?,
         }
-        let product = work.await?;
+        self.warn_of_deferred_inputs();
+        let product = work.await;
+        if product.is_err() && self.record().reason.is_some() {
+            self.discard_damaged_inputs().await?;
+        }
+        let product = product?;
         self.save_history().await?;
         Ok(Verdict::Made(Box::new(product)))
+    }
+
+    fn warn_of_deferred_inputs(&self) {
+        let writer = self.node().dependencies.iter().find(|edge| edge.carries == Carries::Order);
+        if let Some(edge) = writer.filter(|_| self.run.options.execution == Execution::DeferOutput)
+        {
+            let writer = &self.run.plan.nodes()[edge.step].name;
+            let problem = Problem::invalid(format!(
+                "it reads what `{writer}` writes, which `--execution=defer-output` holds back"
+            ));
+            let hint = "name that step in `needs`, `contexts` or `image`, instead of its output";
+            self.reporter.warn(problem.hint(hint));
+        }
+    }
+
+    /// A reader that fails on a damaged file may not know that it is the store's, and would then
+    /// fail on it in every run.
+    async fn discard_damaged_inputs(&self) -> Result<()> {
+        let names =
+            self.node().dependencies.iter().map(|edge| &self.run.plan.nodes()[edge.step].name);
+        let products = names.filter_map(|name| self.product(name));
+        let files = Vec::from_iter(products.flat_map(|it| it.files.files().map(|(_, file)| *file)));
+        let step = self.clone();
+        self.with_store(move |store| {
+            let present = files.iter().filter(|file| store.blob_path(file.sha256).exists());
+            for damage in present.filter_map(|file| store.verified_path(file).err()) {
+                step.reporter.warn(Problem::flatten(&damage));
+            }
+            Ok(())
+        })
+        .await
     }
 
     fn check_dependencies(&self) -> Result<(), Withheld> {

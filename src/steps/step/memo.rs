@@ -27,6 +27,17 @@ impl Step {
         ingredients: Ingredients,
         work: impl Future<Output = Result<Stored>>,
     ) -> Result<Stored> {
+        self.memoize_if(ingredients, work, async { true }).await
+    }
+
+    /// As [`Self::memoize`], for ingredients that can change during the work. The result is stored
+    /// only if `is_unchanged` says afterwards that they have not.
+    pub async fn memoize_if(
+        &self,
+        ingredients: Ingredients,
+        work: impl Future<Output = Result<Stored>>,
+        is_unchanged: impl Future<Output = bool>,
+    ) -> Result<Stored> {
         let key = ingredients.key();
         self.remember(|history| history.ingredients = Some(ingredients.clone()));
         let lookup = self.look_everywhere(key).await?;
@@ -48,7 +59,8 @@ impl Step {
             return Ok(stored);
         }
         self.permit(reason)?;
-        self.keep(key, work.await?).await
+        let stored = work.await?;
+        if is_unchanged.await { self.keep(key, stored).await } else { Ok(stored) }
     }
 
     /// The note under `key`, or else the outcome of `work`. Of several steps, one does the work.

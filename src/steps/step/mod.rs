@@ -136,6 +136,11 @@ impl Step {
         self.run.environment.working_dir().join(path).components().collect()
     }
 
+    /// An absolute `path` as the user would write it.
+    pub fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(self.run.environment.working_dir()).unwrap_or(path).display().to_string()
+    }
+
     /// Points `problem` at the line of `attribute`.
     pub fn blame(&self, attribute: &str, problem: Problem) -> Problem {
         problem.at(self.definition().place_of(attribute))

@@ -15,6 +15,8 @@ use super::git::Checkout;
 use super::metadata::Metadata;
 use super::proof::Proof;
 use crate::bakefile;
+use crate::context::SentLog;
+use crate::digest::Digest;
 use crate::engine::builder::Builder;
 use crate::engine::buildkit::{Client, Warning};
 use crate::engine::endpoint::Endpoint;
@@ -68,6 +70,8 @@ pub struct Builders {
     pub folders: Folders,
     pub checkouts: Once<PathBuf, Checkout>,
     pub proofs: Once<Proof, bool>,
+    /// By a folder's identity.
+    pub sent: Once<Digest, Arc<dyn SentLog>>,
 }
 
 impl Builders {
@@ -101,6 +105,7 @@ impl Builders {
             folders: Folders::default(),
             checkouts: Once::default(),
             proofs: Once::default(),
+            sent: Once::default(),
         })
     }
 

@@ -22,6 +22,7 @@ use crate::atomic::Draft;
 use crate::digest::Digest;
 use crate::engine::buildkit::{Attributes, Backend, Delivery, Inbox, Layout, Sink};
 use crate::error::Problem;
+use crate::paths::real_path;
 use crate::registry::Reference;
 use crate::steps::blocking;
 
@@ -257,9 +258,13 @@ impl Delivered {
                 self.placed.extend(placed);
             }
             (Staged::File(draft), Destination::File(path)) => {
+                // From the draft, as another process may write the same path.
+                let (sha256, size) = Digest::of_file(draft.path())?;
+                let (real, content) = (real_path(path), Content::File { sha256, size });
+                let folder = real.parent().context("a file has a folder")?;
+                destination::record(&work.step, folder, [(&real, &content, 0)].into_iter())?;
                 draft.publish()?;
-                let (sha256, size) = Digest::of_file(path)?;
-                self.placed.push(Placed::at(path.clone(), Content::File { sha256, size })?);
+                self.placed.push(Placed::at(path.clone(), content)?);
             }
             (Staged::ForStdout(mut file), _) => {
                 file.rewind()?;

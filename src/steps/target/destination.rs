@@ -13,12 +13,13 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::inputs::shown;
-use crate::atomic::DRAFT_PREFIX;
+use crate::atomic::{DRAFT_PREFIX, lock_folder};
+use crate::bakefile::{Kind, Writes};
 use crate::context::{FileNode, Node, Stamp, Tree};
 use crate::digest::Digest;
 use crate::engine::buildkit::{Arrival, ArrivalKind, Inbox};
 use crate::error::Problem;
+use crate::steps::publish;
 use crate::steps::step::Step;
 use crate::store::Store;
 
@@ -75,6 +76,19 @@ impl Folders {
     pub fn keep(&self, step: &Step, placed: &[Placed], emptied: &[PathBuf]) -> Result<()> {
         let mut claimed = self.lock();
         claim(&mut claimed, step, placed.iter().map(|placed| (&placed.path, &placed.content)))?;
+        // Version 1 of the store did not list a target's files in a ledger.
+        if step.run.plan.bakefile().steps.values().any(|other| other.kind() != Kind::Target) {
+            let own = step.run.plan.bakefile().paths.destinations.iter();
+            for own in own.filter(|it| it.step == step.name() && it.writes == Writes::AnyFile) {
+                if step.store().ledger(&own.path)?.is_empty() {
+                    record(
+                        step,
+                        &own.path,
+                        placed.iter().map(|it| (&it.path, &it.content, it.mode)),
+                    )?;
+                }
+            }
+        }
         emptied.iter().try_for_each(|folder| remove_unclaimed(&claimed, step, folder))
     }
 
@@ -92,6 +106,8 @@ impl Folders {
         let entries = prepare(inbox, &root, step)?;
         let mut claimed = self.lock();
         claim(&mut claimed, step, entries.iter().map(|entry| (&entry.path, &entry.content)))?;
+        let _alone = lock_folder(&root);
+        record(step, &root, entries.iter().map(|it| (&it.path, &it.content, it.arrival.mode)))?;
         if delete {
             remove_unclaimed(&claimed, step, &root)?;
         }
@@ -103,6 +119,26 @@ impl Folders {
         let placed = entries.into_iter().map(|entry| Placed::at(entry.path, entry.content));
         Ok([top].into_iter().chain(placed).collect::<io::Result<_>>()?)
     }
+}
+
+/// Lists `entries`, each with its mode, in the ledger of `folder`, so that no job takes them in.
+pub fn record<'a>(
+    step: &Step,
+    folder: &Path,
+    entries: impl Iterator<Item = (&'a PathBuf, &'a Content, u32)>,
+) -> Result<()> {
+    let nodes = entries.filter_map(|(path, content, mode)| {
+        let node = match *content {
+            Content::Folder => Node::Folder,
+            Content::Link(ref to) => Node::Link(to.to_str()?.into()),
+            Content::File { sha256, size } => {
+                Node::File(FileNode { sha256, size, executable: mode & 0o100 != 0 })
+            }
+        };
+        let path = path.strip_prefix(folder).ok()?.to_str().filter(|path| !path.is_empty())?;
+        Some((path.to_owned(), node))
+    });
+    publish::record(step, folder, nodes)
 }
 
 /// Keeps all of `inbox` in the store.
@@ -154,7 +190,7 @@ fn claim<'a>(
         if let Some((other, _)) = exact.or(below) {
             let message = format!(
                 "`{other}` and `{target}` both write `{}`, with different bytes",
-                shown(step, path)
+                step.shown(path)
             );
             return Err(step
                 .blame("output", Problem::failed(message).hint("give each a `dest` of its own")));

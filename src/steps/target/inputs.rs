@@ -9,13 +9,14 @@ use regex::bytes::Regex;
 
 use super::Parent;
 use crate::bakefile::{self, Kind, Location, NamedContext, Target};
-use crate::context::{Folder, Patterns, clean_path};
+use crate::context::{Folder, Opener, Patterns, clean_path};
 use crate::digest::Digest;
 use crate::engine::buildkit::Layout;
 use crate::error::Problem;
 use crate::registry;
 use crate::steps::blocking;
 use crate::steps::step::Step;
+use crate::store::Ingredients;
 
 const IGNORE_FILE: &str = ".dockerignore";
 
@@ -75,27 +76,53 @@ impl Inputs {
         for (key, named) in &target.contexts {
             inputs.named.insert(key.clone(), named_context(step, named)?);
         }
-        inputs.read_ignore_files(step)?;
+        inputs.ignore_files = inputs.read_ignore_files(step, inputs.dockerfile.ignore.clone())?;
         Ok(inputs)
     }
 
+    /// Whether the Dockerfile and the ignore files are still as they were read.
+    pub fn is_current(&self, step: &Step) -> bool {
+        let (text, own) = match self.dockerfile.path().map(|path| Dockerfile::on_disk(step, &path))
+        {
+            Some(Ok(now)) => (now.text, now.ignore),
+            Some(Err(_)) => return false,
+            None => (self.dockerfile.text.clone(), None),
+        };
+        text == self.dockerfile.text
+            && self.read_ignore_files(step, own).is_ok_and(|now| now == self.ignore_files)
+    }
+
+    /// Adds the secrets' files that are left out of its contexts, if there are any.
+    pub fn add_withheld(&self, step: &Step, ingredients: &mut Ingredients) {
+        let secrets = &step.run.plan.bakefile().paths.secrets;
+        let inside = self.folders().flat_map(|folder| folder.relative(secrets));
+        let inside = Vec::from_iter(inside.map(|path| path.to_string_lossy().into_owned()));
+        if !inside.is_empty() {
+            ingredients.add("the list of secrets in its contexts", &inside);
+        }
+    }
+
     /// The daemon reads them too, but cannot say which file is at fault, or that one is UTF-16.
-    fn read_ignore_files(&mut self, step: &Step) -> Result<()> {
-        let own = self.dockerfile.ignore.clone();
+    fn read_ignore_files(
+        &self,
+        step: &Step,
+        own: Option<Vec<u8>>,
+    ) -> Result<BTreeMap<String, Digest>> {
         let mut files = Vec::from_iter(
             own.map(|text| (format!("{}{IGNORE_FILE}", self.dockerfile.label), text)),
         );
         for folder in self.folders() {
             if let Folder::Disk(path) = folder {
-                let label = shown(step, &path.join(IGNORE_FILE));
+                let label = step.shown(&path.join(IGNORE_FILE));
                 files.extend(folder.read(IGNORE_FILE)?.map(|text| (label, text)));
             }
         }
+        let mut digests = BTreeMap::new();
         for (label, text) in files {
             Patterns::from_file(&text).with_context(|| format!("cannot use `{label}`"))?;
-            self.ignore_files.insert(label, Digest::of(text));
+            digests.insert(label, Digest::of(text));
         }
-        Ok(())
+        Ok(digests)
     }
 
     /// The main context, and then the named ones.
@@ -156,7 +183,7 @@ impl Dockerfile {
         let path = step.path(path);
         let missing = || {
             let problem =
-                Problem::invalid(format!("there is no Dockerfile at `{}`", shown(step, &path)));
+                Problem::invalid(format!("there is no Dockerfile at `{}`", step.shown(&path)));
             step.blame(
                 "dockerfile",
                 problem.hint("`dockerfile` is relative to the target's `context`"),
@@ -172,7 +199,7 @@ impl Dockerfile {
             text: folder.read(&*name)?.ok_or_else(missing)?,
             ignore: folder.read(format!("{name}{IGNORE_FILE}"))?,
             folder: Some(folder),
-            ..Self::named(&name, &clean_path(&shown(step, &path)))
+            ..Self::named(&name, &clean_path(&step.shown(&path)))
         })
     }
 
@@ -180,11 +207,6 @@ impl Dockerfile {
         let Some(Folder::Disk(folder)) = &self.folder else { return None };
         Some(folder.join(&self.name))
     }
-}
-
-/// `path` as the user would write it.
-pub fn shown(step: &Step, path: &Path) -> String {
-    path.strip_prefix(step.run.environment.working_dir()).unwrap_or(path).display().to_string()
 }
 
 fn folder(step: &Step, path: &Path, attribute: &str) -> Result<Folder, Problem> {
@@ -208,8 +230,11 @@ fn named_context(step: &Step, named: &NamedContext) -> Result<Context> {
             Context::Parent(parent.ok_or_else(|| step.blame("contexts", is_off()))?)
         }
         NamedContext::Step(_, name) => {
-            let locate = |file: &crate::context::FileNode| step.store().blob_path(file.sha256);
-            Context::Folder(Folder::of_tree(&step.files_of(name)?, locate))
+            let store = step.store().clone();
+            let open: Opener = Arc::new(move |file| {
+                Ok(Box::new(store.read(file).map_err(std::io::Error::other)?))
+            });
+            Context::Folder(Folder::of_tree(&step.files_of(name)?, &open))
         }
     })
 }

@@ -30,6 +30,7 @@ mod stand_ins;
 mod support;
 mod transcript;
 mod unchanged;
+mod unordered;
 
 use std::sync::Arc;
 
@@ -51,10 +52,11 @@ pub use self::remote_definition::{Fetched, fetch_definition};
 pub use self::support::lacking;
 use self::transcript::Watch;
 use self::unchanged::{Record, Seen};
+use self::unordered::Sources;
 use super::blocking;
 use super::runner::Execution;
 use super::step::{Product, Step};
-use crate::bakefile::{Kind, Target};
+use crate::bakefile::Target;
 use crate::context::Tree;
 use crate::digest::Digest;
 use crate::event::{Artifact, LineBuffer};
@@ -97,6 +99,7 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
         wants.parent || is_deferred || target.no_cache || !target.no_cache_filter.is_empty();
     let builders = Builders::of(&step.run).await?;
     let recipe = Arc::new(Recipe::new(step, target, &builders, is_shared).await?);
+    unordered::warn_if_not_loaded(step, &recipe, &builders);
     let ingredients = unchanged::ingredients(step, &recipe, &builders, wants)?;
     let key = ingredients.key();
     if step.run.options.skip_unchanged {
@@ -115,6 +118,7 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
     }
     let record = match checked {
         Ok(record) => {
+            record.seen.iter().for_each(|seen| Sources::recorded(seen).warn(step));
             let (reporter, publication) = (step.clone(), record.publication.clone());
             step.output(async move { Ok(report(&reporter, &publication)) })
                 .await
@@ -122,10 +126,9 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
         }
         Err(reason) => {
             step.permit(reason)?;
-            if step.run.options.skip_unchanged {
-                unchanged::unmask_edits(step).await?;
-            }
-            build(step, &recipe, &builders, wants, key).await?
+            let record = build(step, &recipe, &builders, wants, key).await;
+            recipe.sources().warn(step);
+            record?
         }
     };
     let shared = match portable {
@@ -162,11 +165,9 @@ async fn build(
     Ok(record)
 }
 
-/// Beside jobs, a build takes its share of their engine. Alone, only `-j` holds it back.
+/// A build takes its share of the engine that it runs on. Elsewhere, only `-j` holds it back.
 fn demand(step: &Step, target: &Target, builders: &Builders) -> Demand {
-    let run = &step.run;
-    let has_jobs = run.plan.bakefile().steps.values().any(|other| other.kind() == Kind::Job);
-    let engine = builders.clients[0].node().engine().filter(|_| has_jobs);
+    let (run, engine) = (&step.run, builders.clients[0].node().engine());
     let host = engine.and_then(|engine| {
         run.fleet.hosts().iter().position(|host| host.name() == engine.address())
     });
@@ -229,6 +230,10 @@ async fn finish(
     record.publication =
         Work::on(step, builders, recipe, async |work| publication::publish(recipe, &work).await)
             .await?;
+    if step.node().dependents.iter().any(|edge| edge.carries == Carries::Order) {
+        // A tag may have moved since it was asked about.
+        builders.proofs.clear();
+    }
     let artifacts = report(step, &record.publication);
     if step.run.options.skip_unchanged {
         record.seen = Seen::of(recipe);
@@ -254,7 +259,7 @@ fn report(step: &Step, publication: &Publication) -> Vec<Artifact> {
         .insert(step.name().into(), publication.metadata.clone());
     let artifact = |placed: &destination::Placed| match placed.content {
         Content::File { sha256, size } => {
-            Some(Artifact { path: inputs::shown(step, &placed.path), sha256, size })
+            Some(Artifact { path: step.shown(&placed.path), sha256, size })
         }
         Content::Folder | Content::Link(_) => None,
     };

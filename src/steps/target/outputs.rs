@@ -12,6 +12,7 @@ use crate::context::clean_path;
 use crate::engine::buildkit::{Backend, Layout};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::paths::real_path;
 use crate::registry::Reference;
 
 #[derive(Clone)]
@@ -235,11 +236,4 @@ pub fn check_destinations(bakefile: &Bakefile, working_dir: &Path) -> Result<(),
         }
     }
     Ok(())
-}
-
-/// `path` with the links resolved in as much of it as exists.
-fn real_path(path: &Path) -> PathBuf {
-    let resolve =
-        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
 }

@@ -16,11 +16,7 @@ use super::unchanged::{self, Seen};
 use crate::engine::buildkit::{
     Attributes, Build, Client, Delivery, Request, Sessions, Sink, Solved,
 };
-use crate::error::{Fault, Problem};
-
-/// What the daemon says when the network fails it.
-const OUT_OF_REACH: [&str; 4] =
-    ["dial tcp", "i/o timeout", "connection reset", "TLS handshake timeout"];
+use crate::error::{Fault, Problem, tells_of_network_failure};
 
 pub struct Part {
     pub client: Arc<Client>,
@@ -143,7 +139,7 @@ impl Part {
         let is_a_command = ["did not complete", "executor failed"]
             .iter()
             .any(|sign| problem.message.contains(sign));
-        if !is_a_command && is_out_of_reach(&problem.message) {
+        if !is_a_command && tells_of_network_failure(&problem.message) {
             problem.fault = Fault::Unreachable;
         }
         match Support::of(&self.client).await {
@@ -153,10 +149,6 @@ impl Part {
             Err(_) => problem,
         }
     }
-}
-
-pub fn is_out_of_reach(message: &str) -> bool {
-    OUT_OF_REACH.iter().any(|sign| message.contains(sign))
 }
 
 impl Ready<'_> {

@@ -1,6 +1,6 @@
 //! buildx's source policies. vbake cannot evaluate them, so it refuses where one would apply.
 
-use super::inputs::{Dockerfile, shown};
+use super::inputs::Dockerfile;
 use crate::bakefile::{Target, switch};
 use crate::error::Problem;
 use crate::steps::step::Step;
@@ -34,7 +34,7 @@ pub fn refuse_local(step: &Step, target: &Target, dockerfile: &Dockerfile) -> Re
     } else if !target.policy.is_empty() {
         "the target has a `policy`".into()
     } else if let Some(file) = beside.filter(|file| file.exists()) {
-        format!("`{}` is a policy for this Dockerfile", shown(step, &file))
+        format!("`{}` is a policy for this Dockerfile", step.shown(&file))
     } else if switch(environment, "BUILDX_DEFAULT_POLICY")? == Some(true) {
         "BUILDX_DEFAULT_POLICY is on".into()
     } else {

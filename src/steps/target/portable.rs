@@ -65,7 +65,7 @@ impl Portable {
         if !is_wanted || recipe.target.call.is_some() || unchanged::doubt(step, recipe).is_some() {
             return Ok(None);
         }
-        let key = ingredients(recipe, builders).await?.key();
+        let key = ingredients(step, recipe, builders).await?.key();
         let mut portable =
             Self { recipe: recipe.clone(), builders: builders.clone(), key, builds: Vec::new() };
         let store = step.store().clone();
@@ -173,19 +173,21 @@ impl Postponed {
         let Portable { recipe, builders, .. } = &self.portable;
         let building = async move {
             let _room = builders.room.acquire().await?;
+            let _slot = step.reserve(super::demand(step, &recipe.target, builders)).await?;
+            step.reporter.activity(format!("building its image, {}", recipe.name));
             let make = async |work: Work| images::for_jobs(recipe, &work).await.cloned();
             let image = Work::on(step, builders, recipe, make).await?;
             self.portable.share(step, &Seen::of(recipe), Some(&image)).await?;
             anyhow::Ok(image)
         };
         step.stand_aside();
-        step.reporter.activity(format!("building its image, {}", recipe.name));
+        step.reporter.activity(format!("waiting for its image, {}", recipe.name));
         async move { self.built.get_or_try_init(|| building).await.cloned() }.boxed()
     }
 }
 
 /// As [`unchanged::ingredients`], without paths, addresses, or caches, which differ by branch.
-async fn ingredients(recipe: &Recipe, builders: &Builders) -> Result<Ingredients> {
+async fn ingredients(step: &Step, recipe: &Recipe, builders: &Builders) -> Result<Ingredients> {
     let (mut ingredients, inputs) = (Ingredients::new(METHOD), &recipe.inputs);
     let bare =
         Target { cache_from: Vec::new(), cache_to: Vec::new(), ..Target::clone(&recipe.target) };
@@ -196,6 +198,7 @@ async fn ingredients(recipe: &Recipe, builders: &Builders) -> Result<Ingredients
     ingredients.add("the environment", &recipe.ambient);
     ingredients.add_digest("the Dockerfile", Digest::of(&inputs.dockerfile.text));
     ingredients.add("the ignore files", &inputs.ignore_files);
+    inputs.add_withheld(step, &mut ingredients);
     let made = inputs.contexts().map(|context| match context {
         Context::Folder(Folder::Made { identity, .. }) | Context::Layout(_, identity) => {
             Some(*identity)

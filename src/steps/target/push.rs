@@ -1,17 +1,13 @@
 //! Pushing: trying again when a registry stumbles, and the pushes that BuildKit leaves to us.
 
-use std::sync::LazyLock;
-
 use anyhow::{Context, Result};
-use regex::Regex;
 
 use super::Work;
 use super::images::{self, CONFIG_DIGEST, DIGEST};
 use super::outputs::Export;
-use super::part::is_out_of_reach;
 use crate::digest::Digest;
 use crate::engine::buildkit::Attributes;
-use crate::error::{Fault, Problem};
+use crate::error::{Fault, Problem, tells_of_busy_registry, tells_of_network_failure};
 use crate::registry::{Backoff, Document, Reference};
 
 /// The patience for one push. Daemons pass on a registry's answer only as text.
@@ -48,10 +44,7 @@ impl Patience {
 }
 
 fn may_pass(message: &str) -> bool {
-    static STATUS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?:: |HTTP |code )(?:429|500|50[2-9]|5[12]\d)\b|toomanyrequests|unexpected EOF|: EOF$").expect("it is valid")
-    });
-    STATUS.is_match(message) || is_out_of_reach(message)
+    tells_of_busy_registry(message) || tells_of_network_failure(message)
 }
 
 /// Has an engine with the classic store push `export`, as its BuildKit cannot.
@@ -100,22 +93,4 @@ pub async fn join(export: &Export, pushed: &[Digest], work: &Work) -> Result<Dig
         client(name).put_manifest(name, &index).await?;
     }
     Ok(index.descriptor.digest)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::may_pass;
-
-    #[test]
-    fn only_passing_trouble_is_borne() {
-        for message in [
-            "received unexpected HTTP status: 503 Service Unavailable",
-            "unexpected status from PUT request to http://r/v2/a/manifests/1: 429 Too Many Requests",
-            "error parsing HTTP 429 response body",
-            "dial tcp 127.0.0.1:5000: connect: connection refused",
-        ] {
-            assert!(may_pass(message), "{message}");
-        }
-        assert!(!may_pass("failed to push r:500/a:503: unexpected status: 403 Forbidden"));
-    }
 }

@@ -13,7 +13,6 @@ use crate::digest::Digest;
 use crate::store::Store;
 
 const LISTINGS: &str = "target-files";
-const GENERATIONS: &str = "target-generations";
 /// The coarsest clock of a file system. A second change within it could go unseen.
 const TICK: Duration = Duration::from_secs(2);
 
@@ -21,7 +20,7 @@ const TICK: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Read {
     pub folder: PathBuf,
-    filter: Filter,
+    pub filter: Filter,
     /// While this is the same, no file needs to be opened.
     survey: Option<Digest>,
     /// Of the paths, bytes, modes, links and attributes: all that an image takes from a file.
@@ -34,8 +33,6 @@ type Listing = BTreeMap<String, Listed>;
 struct Listed {
     /// None while the file is fresh enough to change unseen.
     survey: Option<Digest>,
-    /// The mode, size and time, which are all that the daemon compares with its copy.
-    outline: (u32, u64, i64),
     content: Digest,
 }
 
@@ -77,8 +74,7 @@ impl Look {
             let link = entry.link.as_ref().map(|link| link.as_os_str().as_encoded_bytes());
             let content =
                 Digest::of_json(&(entry.mode, bytes, link, entry.device, &entry.attributes));
-            let outline = (entry.mode, entry.size, entry.modified);
-            anyhow::Ok((path, Listed { survey, outline, content }))
+            anyhow::Ok((path, Listed { survey, content }))
         };
         self.entries.par_iter().map(describe).collect()
     }
@@ -98,10 +94,9 @@ impl Read {
         let now = look.listing(&before)?;
         read.content = content_of(&now);
         read.keep(&look, &now, store)?;
-        let is_stale = read.unmask(&before, &now, store)?;
         // Looking again shows that nothing changed while it was being read.
         let is_steady = look.survey == sent && Look::at(&read.folder, &read.filter)?.survey == sent;
-        Ok((is_steady && !is_stale).then_some(read))
+        Ok(is_steady.then_some(read))
     }
 
     /// Says what has changed, if anything has. If the files were only touched, it brings itself
@@ -113,29 +108,11 @@ impl Read {
         }
         let before: Listing = store.note(LISTINGS, self.place())?.unwrap_or_default();
         let now = look.listing(&before)?;
-        if self.unmask(&before, &now, store)? {
-            store.save_note(LISTINGS, self.place(), &now)?;
-        }
         if content_of(&now) == self.content {
             return self.keep(&look, &now, store).map(|()| None);
         }
         let named = (content_of(&before) == self.content).then(|| first_difference(&before, &now));
         Ok(Some(named.flatten().unwrap_or("a file that it reads changed".into())))
-    }
-
-    /// Finds an edit that kept a file's size and time. The daemon would go on using its old copy,
-    /// so the folder gets a new [`generation`].
-    fn unmask(&self, before: &Listing, now: &Listing, store: &Store) -> Result<bool> {
-        let is_masked = now.iter().any(|(path, new)| {
-            before
-                .get(path)
-                .is_some_and(|old| old.outline == new.outline && old.content != new.content)
-        });
-        if is_masked {
-            let folder = Folder::Disk(self.folder.clone());
-            store.save_note(GENERATIONS, folder.identity(), &fastrand::u64(..))?;
-        }
-        Ok(is_masked)
     }
 
     fn keep(&mut self, look: &Look, listing: &Listing, store: &Store) -> Result<()> {
@@ -146,11 +123,6 @@ impl Read {
     fn place(&self) -> Digest {
         Digest::of_json(&(self.folder.as_os_str().as_encoded_bytes(), &self.filter))
     }
-}
-
-/// A number that changes when the daemon's copy of `folder` cannot be trusted.
-pub fn generation(folder: &Folder, store: &Store) -> Result<Option<u64>> {
-    store.note(GENERATIONS, folder.identity())
 }
 
 fn content_of(listing: &Listing) -> Digest {

@@ -16,15 +16,17 @@ use super::part::{First, Part};
 use super::secrets::{self, Agent};
 use super::stand_ins::StandIns;
 use super::support::Support;
-use super::{Builders, Parent, Work, options, policy, reads};
+use super::unordered::Sources;
+use super::{Builders, Parent, Work, options, policy};
 use crate::bakefile::Target;
 use crate::context::Folder;
 use crate::digest::Digest;
-use crate::engine::buildkit::{Attributes, Client, Delivery, Offer, Request};
+use crate::engine::buildkit::{Attributes, Client, Delivery, Offer, Request, Source};
 use crate::engine::host::Image;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::steps::step::Step;
+use crate::steps::{blocking, project_files};
 
 /// A target that is ready to be built, by its own step or for a target that builds on it.
 pub struct Recipe {
@@ -101,6 +103,30 @@ impl Recipe {
         self.parts.get().into_iter().flat_map(BTreeMap::values).filter_map(|part| part.first.get())
     }
 
+    /// What those parts read.
+    pub fn sources(&self) -> Sources {
+        let mut sources = Sources::default();
+        for part in self.parts.get().into_iter().flat_map(BTreeMap::values) {
+            let own = part.first.get().map(|first| (&part.sessions, &first.solved));
+            let helpers = part.helpers.iter().map(|helper| (&helper.sessions, &helper.solved));
+            for (sessions, solved) in helpers.chain(own) {
+                for source in solved.sources().into_iter().flatten() {
+                    match source {
+                        Source::Image(name) => sources.images.push(name),
+                        Source::Folder { session, name, filter }
+                            if let Some(Folder::Disk(folder)) =
+                                sessions.by_id(&session).and_then(|it| it.folder(&name)) =>
+                        {
+                            sources.folders.push((folder, filter));
+                        }
+                        Source::Folder { .. } | Source::Remote { .. } => {}
+                    }
+                }
+            }
+        }
+        sources
+    }
+
     async fn part(
         &self,
         work: &Work,
@@ -112,9 +138,11 @@ impl Recipe {
         let request = Request { frontend: "dockerfile.v0".into(), ..Request::default() };
         let (support, offer) = (Support::of(client).await?, self.credentials.clone());
         let mut draft = Draft { client, support, request, offer, helpers: Vec::new() };
-        for folder in self.inputs.folders() {
-            let generation = reads::generation(folder, work.step.store())?;
-            draft.offer.generations.extend(generation.map(|number| (folder.identity(), number)));
+        draft.offer.withheld = project_files::withheld(&work.step);
+        for folder in self.inputs.folders().filter(|folder| matches!(folder, Folder::Disk(_))) {
+            let (store, id) = (work.step.store().clone(), folder.identity());
+            let log = work.builders.sent.get(id, blocking(move || store.sent_log(id))).await?;
+            draft.offer.sent.insert(id, log);
         }
         draft.add_platforms(platforms, is_split)?;
         self.add_context(&mut draft, work).await?;

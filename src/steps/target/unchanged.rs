@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{Context, shown};
+use super::inputs::Context;
 use super::part::Part;
 use super::proof::Proof;
 use super::publication::Publication;
@@ -22,8 +22,8 @@ use crate::engine::buildkit::{Sessions, Solved, Source};
 use crate::engine::host::Image;
 use crate::plan::Intent;
 use crate::registry::Reference;
-use crate::steps::blocking;
 use crate::steps::step::Step;
+use crate::steps::{blocking, project_files};
 use crate::store::{Ingredients, Stored};
 
 const METHOD: &str = "target 1";
@@ -78,6 +78,11 @@ impl Seen {
 
     /// Stands for all that went into the build, for the key of a target that builds on it.
     pub fn identity(&self, key: Digest) -> Digest {
+        // Which folder held what matters only if there are several.
+        if self.reads.iter().any(|read| read.folder != self.reads[0].folder) {
+            let reads = self.reads.iter().map(|read| (read.folder.to_string_lossy(), read.content));
+            return Digest::of_json(&(key, BTreeSet::from_iter(reads), &self.bases));
+        }
         let reads = BTreeSet::from_iter(self.reads.iter().map(|read| read.content));
         Digest::of_json(&(key, reads, &self.bases))
     }
@@ -106,6 +111,7 @@ pub fn ingredients(
     for (label, &digest) in &inputs.ignore_files {
         ingredients.add_digest(format!("`{label}`"), digest);
     }
+    inputs.add_withheld(step, &mut ingredients);
     let named = inputs.named.iter().map(|(key, context)| (format!("the context `{key}`"), context));
     for (label, context) in named.chain([("the context".into(), &inputs.context)]) {
         match context {
@@ -204,7 +210,7 @@ fn check_files(
     if let Some(changed) = placed.iter().find(|placed| !placed.is_intact()) {
         return Ok(Some(format!(
             "its output `{}` is no longer in place",
-            shown(step, &changed.path)
+            step.shown(&changed.path)
         )));
     }
     if !step.run.is_forecast() && step.node().intent == Intent::Run {
@@ -214,18 +220,6 @@ fn check_files(
         save(step, key, record)?;
     }
     Ok(None)
-}
-
-/// Before a build, finds the edits to what the last one read that the daemon would not notice.
-pub async fn unmask_edits(step: &Step) -> Result<()> {
-    let Some(last) = &step.history().ingredients else { return Ok(()) };
-    let Some(Record { seen: Ok(seen), .. }) = load(step, last.key()).await? else { return Ok(()) };
-    step.with_store(move |store| {
-        // What cannot be read is left for the build to report.
-        seen.reads.into_iter().for_each(|mut read| drop(read.change(store)));
-        Ok(())
-    })
-    .await
 }
 
 async fn load(step: &Step, key: Digest) -> Result<Option<Record>> {
@@ -250,6 +244,10 @@ pub async fn bases(
     work: &Work,
 ) -> Result<Vec<Proof>, String> {
     doubt(&work.step, recipe).map_or(Ok(()), Err)?;
+    // The frontend has just read them, and the key holds what they were when the step began.
+    if !recipe.inputs.is_current(&work.step) {
+        return Err("its Dockerfile or an ignore file changed while it was being built".into());
+    }
     let mut sources =
         BTreeSet::from_iter(recipe.inputs.frontend(&recipe.target).map(Source::Image));
     for solved in part.helpers.iter().map(|helper| &helper.solved).chain([solved]) {
@@ -329,11 +327,12 @@ pub async fn seen(
 async fn reads(sessions: &Sessions, solved: &Solved, work: &Work) -> Result<Option<Vec<Read>>> {
     let mut reads = Vec::new();
     for source in solved.sources()? {
-        let Source::Folder { session, name, filter } = source else { continue };
+        let Source::Folder { session, name, mut filter } = source else { continue };
         // Another session's folder is a parent's, and a made one is among the ingredients.
         let Some(session) = sessions.by_id(&session) else { continue };
         let Some(Folder::Disk(folder)) = session.folder(&name) else { continue };
         let Some(sent) = session.listing(&name, &filter) else { return Ok(None) };
+        filter.omit = Folder::Disk(folder.clone()).relative(&project_files::withheld(&work.step));
         let store = work.step.store().clone();
         let Some(read) = blocking(move || Read::note(folder, filter, sent, &store)).await? else {
             return Ok(None);

@@ -212,8 +212,10 @@ impl Haul {
                 self.tree.insert(place, node.clone())?;
             }
         }
-        // An archive cut between two entries reads as whole; only the stream's end tells.
-        io::copy(&mut archive.into_inner(), &mut io::sink())?;
+        // An archive cut between two entries reads as whole. One that is whole ends with two
+        // empty blocks, of which the reader has taken one.
+        let rest = io::copy(&mut archive.into_inner(), &mut io::sink())?;
+        ensure!(rest >= 512, Problem::unreachable("the engine stopped sending part way"));
         Ok(())
     }
 }
@@ -249,6 +251,7 @@ mod tests {
             tar.extend(header.as_bytes());
             tar.resize(tar.len() + header.size()? as usize, b'x');
         }
+        tar.extend([0; 1024]);
         let folder = tempfile::tempdir()?;
         let request = Request::single(Wanted { from: "/src/out".into(), to: "out".into() });
         let mut haul = Haul::default();
@@ -266,7 +269,9 @@ mod tests {
         assert!(
             refusal(&[("out/dev", EntryType::Block)], 0).contains("neither a file nor a folder")
         );
-        assert!(refusal(&[("out/a", EntryType::Regular)], 100).contains("stopped sending"));
+        for cut in [100, 1024, 1124] {
+            assert!(refusal(&[("out/a", EntryType::Regular)], cut).contains("stopped sending"));
+        }
     }
 
     #[test]

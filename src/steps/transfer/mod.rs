@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::TryStreamExt;
 
 pub use self::download::{Wanted, download};
-pub use self::upload::{Parcel, upload};
+pub use self::upload::{Parcel, now, upload, upload_dated};
 use super::step::Step;
 use crate::engine::host::{Command, Container, Output};
 use crate::event::LineBuffer;

@@ -33,10 +33,25 @@ impl Parcel {
     }
 }
 
+/// In seconds, by this machine's clock.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// The files bear the present time, as after a checkout.
 pub async fn upload(
     store: &Arc<Store>,
     container: &dyn Container,
     parcels: Vec<Parcel>,
+) -> Result<()> {
+    upload_dated(store, container, parcels, now()).await
+}
+
+pub async fn upload_dated(
+    store: &Arc<Store>,
+    container: &dyn Container,
+    parcels: Vec<Parcel>,
+    modified: u64,
 ) -> Result<()> {
     if parcels.iter().all(|parcel| parcel.files.is_empty()) {
         return Ok(());
@@ -45,7 +60,7 @@ pub async fn upload(
     let (sending, receiving) = tokio::io::duplex(BUFFER);
     let sending = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(sending));
     let (store, owner) = (store.clone(), container.owner());
-    let packing = blocking(move || Ok(pack(&store, &parcels, owner, sending)));
+    let packing = blocking(move || Ok(pack(&store, &parcels, owner, modified, sending)));
     let tar = ReaderStream::with_capacity(receiving, BUFFER).boxed();
     let (packed, sent) = tokio::join!(packing, container.upload(container.workdir(), tar));
     match packed? {
@@ -69,10 +84,13 @@ fn refuse_host_folders(container: &dyn Container, files: &Tree) -> Result<(), Pr
     Ok(())
 }
 
-fn pack(store: &Store, parcels: &[Parcel], owner: (u32, u32), out: impl Write) -> io::Result<()> {
-    // The present, as after a checkout. With an older time, `make` would take an object in one of
-    // the job's `caches` for newer than its edited source.
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+fn pack(
+    store: &Store,
+    parcels: &[Parcel],
+    owner: (u32, u32),
+    modified: u64,
+    out: impl Write,
+) -> io::Result<()> {
     let header = |kind, mode, size| {
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
@@ -80,7 +98,7 @@ fn pack(store: &Store, parcels: &[Parcel], owner: (u32, u32), out: impl Write) -
         header.set_size(size);
         header.set_uid(owner.0.into());
         header.set_gid(owner.1.into());
-        header.set_mtime(now);
+        header.set_mtime(modified);
         header
     };
     let mut archive = tar::Builder::new(out);

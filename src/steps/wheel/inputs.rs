@@ -12,7 +12,7 @@ use crate::digest::Digest;
 use crate::error::Problem;
 use crate::steps::artifact_checks::Facts;
 use crate::steps::blocking;
-use crate::steps::project_files::with_known_files;
+use crate::steps::project_files::{screen_wheel, with_known_files};
 use crate::steps::step::Step;
 use crate::store::Ingredients;
 use crate::wheel::{self, Contents, Entry, Foundation, Plugin, ProjectFolder, Recipe, Variant};
@@ -129,7 +129,10 @@ async fn read_project(step: &Step, wheel: &Wheel) -> Result<Start> {
             check_read: &|path| owner.run.plan.bakefile().entitlements.check_read(path),
         };
         let id = Digest::of_json(&("wheel", folder.path.to_string_lossy(), folder.packages));
-        with_known_files(owner.store(), id, |known| wheel::read_project(&folder, known))
+        let mut read =
+            with_known_files(owner.store(), id, |known| wheel::read_project(&folder, known))?;
+        screen_wheel(&owner, folder.path, &mut read.contents);
+        Ok(read)
     });
     let foundation =
         foundation.await.map_err(|error| step.blame("project", Problem::flatten(&error)))?;

@@ -53,7 +53,12 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
     let unpacked = tempfile::tempdir_in(store.scratch())?;
     let foundation = match inputs.start {
         Start::Project(foundation) => *foundation,
-        Start::Base { path, name, .. } => {
+        Start::Base { path, name, sha256 } => {
+            let is_whole = Digest::of_file(&path)?.0 == sha256;
+            anyhow::ensure!(
+                is_whole,
+                "the base wheel `{name}` has changed or is damaged; run again"
+            );
             wheel::unpack_base(&path, &name, wheel.version.as_deref(), unpacked.path())
                 .map_err(|error| step.blame("base", Problem::flatten(&error)))?
         }

@@ -9,15 +9,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, bail};
-use tempfile::TempDir;
+use anyhow::{Result, bail};
 
-use crate::atomic::DRAFT_PREFIX;
+use crate::atomic::DraftFolder;
 use crate::digest::Digest;
 use crate::engine::buildkit::wire::{Stat, mode};
 
 pub struct Inbox {
-    scratch: TempDir,
+    scratch: DraftFolder,
     arrivals: Mutex<BTreeMap<PathBuf, Arrival>>,
 }
 
@@ -47,9 +46,7 @@ pub enum ArrivalKind {
 impl Inbox {
     /// An inbox inside the existing `folder`, so that its files can be renamed to near there.
     pub fn within(folder: &Path) -> Result<Self> {
-        let scratch = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(folder);
-        let scratch = scratch.with_context(|| format!("cannot write in `{}`", folder.display()))?;
-        Ok(Self { scratch, arrivals: Mutex::default() })
+        Ok(Self { scratch: DraftFolder::within(folder)?, arrivals: Mutex::default() })
     }
 
     /// All that has arrived, with each folder before what it holds.

@@ -32,7 +32,7 @@ use self::rpc::{Answers, Call, Reply};
 use super::Layout;
 use super::connection::{CONNECTION_WINDOW, LARGEST_MESSAGE, STREAM_WINDOW};
 use super::wire::Data;
-use crate::context::{Filter, Folder};
+use crate::context::{Filter, Folder, SentLog};
 use crate::digest::Digest;
 use crate::registry::Keychain;
 
@@ -53,8 +53,10 @@ const ANNOUNCED: [&str; 9] = [
 #[derive(Clone, Default)]
 pub struct Offer {
     pub folders: BTreeMap<String, Folder>,
-    /// By a folder's identity. A new number makes the daemon forget its copy of the folder.
-    pub generations: BTreeMap<Digest, u64>,
+    /// By a folder's identity.
+    pub sent: BTreeMap<Digest, Arc<dyn SentLog>>,
+    /// Absolute paths that are left out of every folder.
+    pub withheld: Vec<PathBuf>,
     pub secrets: BTreeMap<String, Bytes>,
     /// The sockets of SSH agents.
     pub agents: BTreeMap<String, PathBuf>,
@@ -201,18 +203,26 @@ fn send_folder(state: Arc<Mutex<State>>, call: Call) -> Reply {
     let Some(folder) = lock(&state).offer.folders.get(&name).cloned() else {
         return rpc::refuse(missing("folder", &name));
     };
-    let filter = Filter {
+    let mut filter = Filter {
         include: rpc::headers(&call, "include-patterns"),
         exclude: rpc::headers(&call, "exclude-patterns"),
         follow: rpc::headers(&call, "followpaths"),
+        omit: Vec::new(),
     };
     let key = (name, filter.clone());
+    let log = {
+        let offer = &lock(&state).offer;
+        filter.omit = folder.relative(&offer.withheld);
+        offer.sent.get(&folder.identity()).cloned()
+    };
     let described = move |survey| {
         let mut state = lock(&state);
         let known = state.listings.entry(key).or_insert(Some(survey));
         *known = known.filter(|known| *known == survey);
     };
-    rpc::stream(call, |packets, answers| send::send(folder, filter, packets, answers, described))
+    rpc::stream(call, |packets, answers| {
+        send::send(folder, filter, log, packets, answers, described)
+    })
 }
 
 fn receive_export(state: &Mutex<State>, call: Call) -> Reply {

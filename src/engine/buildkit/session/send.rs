@@ -1,8 +1,10 @@
 //! Sending a folder: every entry is described, and the daemon asks for the files that it lacks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use prost::Message;
@@ -11,17 +13,19 @@ use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use super::rpc::Answers;
-use crate::context::{Content, Entry, Filter, Folder, Survey, walk};
+use crate::context::{Content, Entry, Filter, Folder, Listed, SentLog, Survey, walk};
 use crate::digest::Digest;
 use crate::engine::buildkit::wire::{Packet, Stat, mode};
 
 const CHUNK: usize = 128 << 10;
 const BATCH: usize = 32 << 10;
 
-/// Serves one transfer. `described` is given the survey of what was listed.
+/// Serves one transfer. `described` is given the survey of what was listed. Without a `log`, none
+/// of the daemon's copies is trusted.
 pub async fn send(
     folder: Folder,
     filter: Filter,
+    log: Option<Arc<dyn SentLog>>,
     mut packets: Streaming<Packet>,
     answers: Answers<Packet>,
     described: impl FnOnce(Digest) + Send + 'static,
@@ -29,7 +33,7 @@ pub async fn send(
     let (requests, requested) = mpsc::unbounded_channel();
     let sending = tokio::task::spawn_blocking(move || {
         let mut outbox = Outbox { answers, packets: Vec::new(), size: 0 };
-        let (files, survey) = describe(&folder, &filter, &mut outbox)?;
+        let (files, survey) = describe(&folder, &filter, log.as_deref(), &mut outbox)?;
         described(survey);
         serve(files, requested, &mut outbox)
     });
@@ -70,18 +74,40 @@ impl Outbox {
 fn describe(
     folder: &Folder,
     filter: &Filter,
+    log: Option<&dyn SentLog>,
     outbox: &mut Outbox,
 ) -> Result<(HashMap<u32, Content>, Digest)> {
     let mut files = HashMap::new();
     let mut survey = Survey::default();
     let mut ids = 0..;
+    let (sent, began) = (log.map(SentLog::read).transpose()?, SystemTime::now());
+    let (mut listed, mut resent) = (Vec::new(), HashSet::new());
     walk(folder, filter, |mut entry| {
         survey.add(&entry)?;
+        // A made folder is known to the daemon by its content.
+        let is_on_disk = matches!(entry.content, Content::File(_));
+        if is_on_disk && entry.link.is_none() {
+            let file = sent.as_ref().map(|sent| sent.list(&entry, began)).transpose()?;
+            if !file.as_ref().is_some_and(Listed::is_safe) {
+                resent.insert(entry.inode);
+            }
+            listed.extend(file);
+        }
+        let is_resent = is_on_disk && resent.contains(&entry.inode);
         let content = std::mem::take(&mut entry.content);
-        let stat = stat_of(entry);
+        let mut stat = stat_of(entry);
+        if is_resent {
+            // No file on Linux has this bit, so the daemon's copy differs. It reaches neither
+            // the file nor a cache key.
+            stat.mode |= mode::TEMPORARY;
+        }
         files.extend(ids.next().filter(|_| stat.mode & mode::TYPE == 0).map(|id| (id, content)));
         Ok(outbox.add(Packet { stat: Some(stat), ..Packet::default() })?)
     })?;
+    // Before any bytes are sent, so that a failed or killed build has noted them too.
+    if let Some(log) = log.filter(|_| listed.iter().any(Listed::is_news)) {
+        log.add(&listed)?;
+    }
     outbox.add(Packet::new(Packet::STAT, 0, ""))?;
     outbox.flush()?;
     Ok((files, survey.finish()))

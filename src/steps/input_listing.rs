@@ -1,0 +1,221 @@
+//! Lists a folder of the project for a job or a source, without what vbake has written there.
+//!
+//! A destination may hold sources too, so outputs are told apart file by file: by the ledgers, and
+//! where those know nothing, by what the definition says that a step writes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::step::Step;
+use super::{project_files, publish};
+use crate::atomic::DRAFT_PREFIX;
+use crate::bakefile::{Destination, Writes};
+use crate::context::{Listing, Selection};
+use crate::error::Problem;
+use crate::paths::{folder_of, folders_above, real_path};
+use crate::store::{Ledger, Published};
+
+/// Why a file gets a warning.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    Hidden,
+    Overwritten,
+    Old,
+}
+
+struct Sorting<'a> {
+    step: &'a Step,
+    root: &'a Path,
+    selection: &'a Selection,
+    /// The first file of each, with the step that writes it.
+    doubts: BTreeMap<Doubt, (String, String)>,
+}
+
+/// `root` is a real path. Unless it is the project, or `is_in_place` as the step's own `dest` holds
+/// it, a destination around `root` is being read on purpose.
+pub fn list(
+    step: &Step,
+    root: &Path,
+    mut selection: Selection,
+    is_in_place: bool,
+) -> Result<Listing> {
+    let is_in_place = is_in_place || root == step.path("");
+    let destinations = &step.run.plan.bakefile().paths.destinations;
+    let below = |path: &Path| relative(root, path).filter(|path| !path.is_empty());
+    let (whole, mixed): (Vec<_>, Vec<_>) = destinations.iter().partition(|it| {
+        matches!(it.writes, Writes::Whole | Writes::AnyFile) && below(&it.path).is_some()
+    });
+    let reports = step.run.options.reports.iter().map(|path| real_path(&step.path(path)));
+    let omitted = project_files::withheld(step).into_iter().chain(reports);
+    let omitted = omitted.chain(whole.iter().map(|it| it.path.clone()));
+    selection.omit = omitted.filter_map(|path| below(&path)).collect();
+    let mut listing = Listing::of(root, &selection)?;
+
+    let mut sorting = Sorting { step, root, selection: &selection, doubts: BTreeMap::new() };
+    // After the listing, as a file is in its ledger before it is in its place.
+    let published = sorting.published(&listing, is_in_place)?;
+    let mut outputs = HashSet::from_iter(mixed.iter().filter_map(|it| below(&it.path)));
+    for (path, is_folder) in listing.paths().filter(|_| !published.is_empty()) {
+        if let Some((folder, known)) = published.get(path)
+            && sorting.is_output(path, is_folder, folder, known)
+        {
+            outputs.insert(path.to_owned());
+        }
+    }
+    let unknown =
+        || listing.paths().filter(|(path, is_folder)| !is_folder && !published.contains_key(*path));
+    for destination in mixed {
+        if below(&destination.path).is_some()
+            || (is_in_place && root.starts_with(&destination.path))
+        {
+            outputs.extend(sorting.likely_outputs(destination, unknown().map(|(path, _)| path)));
+        }
+    }
+    let exports = whole.into_iter().filter(|it| it.writes == Writes::AnyFile);
+    for (path, export) in BTreeMap::from_iter(exports.map(|it| (&it.path, it))) {
+        if let Some(path) = sorting.first_source(path, path, &step.store().ledger(path)?) {
+            sorting.doubt(Doubt::Hidden, &path, &export.step);
+        }
+    }
+    sorting.warn();
+    listing.remove(&outputs, &selection)?;
+    Ok(listing)
+}
+
+fn relative(root: &Path, path: &Path) -> Option<String> {
+    Some(path.strip_prefix(root).ok()?.to_str()?.to_owned())
+}
+
+impl Sorting<'_> {
+    /// What the ledgers know under the root, each with the folder of its ledger.
+    fn published(
+        &self,
+        listing: &Listing,
+        is_in_place: bool,
+    ) -> Result<HashMap<String, (PathBuf, Published)>> {
+        let (store, root) = (self.step.store(), self.root);
+        let has_ledger = store.ledger_index()?;
+        let mut parents = Vec::from_iter(listing.paths().map(|(path, _)| folder_of(path)));
+        parents.dedup();
+        let inside = parents.into_iter().flat_map(|path| folders_above(path).chain([path]));
+        let inside = HashSet::<&str>::from_iter(inside.filter(|path| !path.is_empty()));
+        let around = root.ancestors().filter(|_| is_in_place).map(Path::to_owned);
+        let mut folders = Vec::from_iter(
+            around.chain(inside.iter().map(|it| root.join(it))).filter(|it| has_ledger(it)),
+        );
+        folders.sort();
+        let mut published = HashMap::new();
+        for folder in folders {
+            for (path, known) in store.ledger(&folder)? {
+                let path = relative(root, &folder.join(path));
+                published.extend(path.map(|path| (path, (folder.clone(), known))));
+            }
+        }
+        Ok(published)
+    }
+
+    fn is_output(&mut self, path: &str, is_folder: bool, folder: &Path, known: &Published) -> bool {
+        let mut destinations = self.step.run.plan.bakefile().paths.destinations.iter();
+        let is_current = destinations.any(|it| it.path == folder);
+        let is_own_folder = || folder.ends_with(Path::new("out").join(&known.step));
+        if !self.root.starts_with(folder) && (is_current || is_own_folder()) {
+            return true;
+        }
+        if is_folder {
+            return !known.replaced;
+        }
+        if known.replaced || !publish::is_intact(&self.root.join(path), known) {
+            if is_current {
+                self.doubt(Doubt::Overwritten, path, &known.step);
+            }
+            return false;
+        }
+        if self.selection.include.list().iter().any(|pattern| pattern.text == path) {
+            return false;
+        }
+        if !is_current {
+            self.doubt(Doubt::Old, path, &known.step);
+        }
+        true
+    }
+
+    /// Those of `files` to leave out because they look like what another store wrote there.
+    fn likely_outputs<'a>(
+        &mut self,
+        destination: &Destination,
+        files: impl Iterator<Item = &'a str>,
+    ) -> Vec<String> {
+        let is_around = self.root.starts_with(&destination.path);
+        let is_wheels = destination.writes == Writes::Wheels;
+        if is_around && (is_wheels || !destination.names_its_files()) {
+            return Vec::new();
+        }
+        let could_write = std::cell::LazyCell::new(|| destination.matcher());
+        let (above, below) =
+            (relative(&destination.path, self.root), relative(self.root, &destination.path));
+        let is_likely = |path: &&str| match (above.as_deref(), below.as_deref()) {
+            (Some(""), _) => could_write(path),
+            (Some(above), _) => could_write(&format!("{above}/{path}")),
+            (_, below) => below
+                .and_then(|below| path.strip_prefix(below)?.strip_prefix('/'))
+                .is_some_and(|inside| could_write(inside)),
+        };
+        let likely = Vec::from_iter(files.filter(is_likely).map(String::from));
+        if let Some(first) = likely.first().filter(|_| !is_wheels) {
+            let doubt = if is_around { Doubt::Overwritten } else { Doubt::Hidden };
+            self.doubt(doubt, first, &destination.step);
+        }
+        if is_around { Vec::new() } else { likely }
+    }
+
+    /// A file in `folder` that would be an input, and that was not exported to `top`.
+    fn first_source(&self, folder: &Path, top: &Path, ledger: &Ledger) -> Option<String> {
+        let Selection { include, ignore, omit } = self.selection;
+        folder.read_dir().ok()?.flatten().find_map(|child| {
+            let (place, is_folder) = (child.path(), child.file_type().ok()?.is_dir());
+            if !is_folder && ledger.contains_key(&relative(top, &place)?) {
+                return None;
+            }
+            let path = relative(self.root, &place)?;
+            let is_draft = child.file_name().to_string_lossy().starts_with(DRAFT_PREFIX);
+            if is_draft || omit.contains(&path) || ignore.matches(&path) {
+                return None;
+            }
+            if is_folder {
+                return self.first_source(&place, top, ledger);
+            }
+            // A target of this run may have put it there since the ledger was read.
+            let is_new = || self.step.run.claims.has(&place);
+            ((include.is_empty() || include.matches(&path)) && !is_new()).then_some(path)
+        })
+    }
+
+    fn doubt(&mut self, doubt: Doubt, path: &str, writer: &str) {
+        self.doubts.entry(doubt).or_insert_with(|| (path.into(), writer.into()));
+    }
+
+    fn warn(self) {
+        for (doubt, (path, writer)) in self.doubts {
+            let path = self.step.shown(&self.root.join(path));
+            let (message, hint) = match doubt {
+                Doubt::Hidden => (
+                    format!(
+                        "`{path}` is left out of the inputs, as it may be an output of `{writer}`"
+                    ),
+                    "if it is a source, give that step another `dest`; if not, remove it",
+                ),
+                Doubt::Overwritten => (
+                    format!("`{path}` is an input, and `{writer}` also writes it"),
+                    "if it is only an output, remove it once; it then stays out of the inputs",
+                ),
+                Doubt::Old => (
+                    format!("`{path}` is left out of the inputs, as `{writer}` once wrote it"),
+                    "remove it, or if it is a source now, name it in `inputs`",
+                ),
+            };
+            self.step.reporter.warn(Problem::invalid(message).hint(hint));
+        }
+    }
+}
