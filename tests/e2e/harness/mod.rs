@@ -3,11 +3,13 @@
 mod beds;
 mod hosts;
 mod project;
+mod proxy;
 mod running;
 mod web;
 
 pub use beds::{BUSYBOX, DEBIAN, Engine, Registry, bed, tool, unique};
 pub use hosts::Namespace;
 pub use project::{Outcome, Project};
+pub use proxy::CuttingProxy;
 pub use running::{Report, Running, eventually};
 pub use web::{Reply, WebServer};

@@ -1,5 +1,9 @@
 //! Random edits, each followed by a cached build that must equal one from an empty store.
 
+mod checkout;
+mod definition;
+mod model;
+
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
