@@ -171,3 +171,23 @@ fn set_replaces_appends_and_redirects() {
     assert_eq!(set("--set a.resources.cpu-quota=5")["resources"], json!({"cpu-quota": 5}));
     project.run("bake --print a --set a.tag=y").exits(2).says("did you mean `tags`?");
 }
+
+#[test]
+fn a_reference_sees_all_the_blocks_of_a_name() {
+    let project = Project::new();
+    project.write(
+        "docker-bake.hcl",
+        r#"target "parent" {
+             tags = ["first"]
+             args = { A = "1" }
+           }
+           target "child" {
+             tags = [target.parent.tags[0]]
+             args = target.parent.args
+           }"#,
+    );
+    project.write("docker-bake.override.hcl", r#"target "parent" { args = { B = "2" } }"#);
+    let child = &project.run("bake --print child").ok().json()["target"]["child"];
+    assert_eq!(child["tags"], serde_json::json!(["first"]));
+    assert_eq!(child["args"], serde_json::json!({ "A": "1", "B": "2" }));
+}

@@ -105,7 +105,8 @@ impl Project {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        self.program(env!("CARGO_BIN_EXE_vbake"), arguments)
+        let program = std::env::var_os("VBAKE_TEST_PROGRAM");
+        self.program(program.unwrap_or(env!("CARGO_BIN_EXE_vbake").into()), arguments)
     }
 
     /// Runs vbake to its end.

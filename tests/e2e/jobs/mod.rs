@@ -5,6 +5,8 @@ mod caching;
 mod commands;
 mod docker_only;
 mod faults;
+mod kept_state;
+mod outputs_and_inputs;
 mod scheduling;
 mod stale_hits;
 

@@ -3,6 +3,7 @@
 mod attributes;
 mod builders;
 mod contexts;
+mod copies;
 mod differential;
 mod frontends;
 mod outputs;

@@ -45,13 +45,15 @@ pub struct Definition {
     target_takes_job: bool,
     /// Names the existing container and the shared cache.
     owner: String,
+    /// Whether the engine sees the tests' files.
+    can_mount: bool,
 }
 
 impl Job {
-    fn random(random: &mut Rng, position: usize) -> Self {
+    fn random(random: &mut Rng, position: usize, can_mount: bool) -> Self {
         use State::*;
         let states = [None, None, PrivateCache, SharedCache, CachedWorkdir, Container, Mount];
-        let state = random.choice(states).unwrap();
+        let state = random.choice(states).filter(|it| *it != Mount || can_mount).unwrap_or(None);
         Self {
             name: format!("j{position}-{}", random.u8(..3)),
             inputs: random.choice([Some("a"), Some("x"), Option::None]).unwrap(),
@@ -70,15 +72,18 @@ impl Job {
 }
 
 impl Definition {
-    pub fn random(random: &mut Rng, owner: &str) -> Self {
-        let jobs = (0..random.usize(1..=2)).map(|position| Job::random(random, position)).collect();
-        Self { jobs, target_takes_job: random.bool(), owner: owner.into() }
+    pub fn random(random: &mut Rng, owner: &str, can_mount: bool) -> Self {
+        let jobs = (0..random.usize(1..=2))
+            .map(|position| Job::random(random, position, can_mount))
+            .collect();
+        Self { jobs, target_takes_job: random.bool(), owner: owner.into(), can_mount }
     }
 
     /// Changes one job's name, one variable, or all of the job.
     pub fn vary(&mut self, random: &mut Rng) {
         let position = random.usize(..self.jobs.len());
-        let (job, other) = (&mut self.jobs[position], Job::random(random, position));
+        let (job, other) =
+            (&mut self.jobs[position], Job::random(random, position, self.can_mount));
         match random.u8(..3) {
             0 => job.name = other.name,
             1 => job.text ^= 1,

@@ -66,7 +66,8 @@ impl Model {
         engine
             .docker(&format!("run --detach --network none --name {name} {BUSYBOX} sleep 86400"))
             .ok();
-        let definition = Definition::random(&mut random, &name);
+        let definition =
+            Definition::random(&mut random, &name, engine.host == Engine::machine().host);
         let [own, neighbour] = [(); 2].map(|()| Checkout::new(&engine, definition.clone()));
         let history = vec![format!("seed {seed} on {}", engine.host)];
         Self { engine, name, own, neighbour, random, history, is_damaged: false }
