@@ -1,4 +1,4 @@
-"""The two endurance runs behind scripts/soak."""
+"""The endurance runs behind scripts/soak."""
 
 import argparse
 import hashlib
@@ -130,11 +130,23 @@ def many_jobs(bench: Bench, count: int) -> None:
     print(f"{count} jobs, one printing 1 GB, took {seconds:.0f} s and at most {megabytes:.0f} MB")
 
 
+def model_steps(vbake: Path, count: int, seed: int) -> None:
+    variables = {
+        "VBAKE_TEST_PROGRAM": str(vbake),
+        "VBAKE_MODEL_STEPS": str(count),
+        "VBAKE_MODEL_SEED": str(seed),
+    }
+    test = ["cargo", "test", "--test", "e2e", "stale_hits::model::"]
+    subprocess.run(test, cwd=Path(__file__).parent, env=os.environ | variables, check=True)
+    print(f"{count} random edits and faults each gave a clean build's result")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/soak")
     parser.add_argument("--vbake", type=Path, required=True)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="vbake-soak-", dir="/var/tmp") as scratch:
@@ -143,6 +155,8 @@ def main() -> None:
             killed_builds(bench, arguments.kills, random.Random(arguments.seed))
         if arguments.jobs:
             many_jobs(bench, arguments.jobs)
+    if arguments.steps:
+        model_steps(arguments.vbake.resolve(), arguments.steps, arguments.seed)
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ fn the_last_lines_are_the_failures_own() {
     for engine in both_engines() {
         let project =
             project(&engine, &[("docker-bake.hcl", definition), ("Dockerfile", dockerfile)]);
-        let said = project.run("bake --report report.json").exits(1).stderr;
+        let said = project.run("bake -j5 --report report.json").exits(1).stderr;
         let ending = &said[said.rfind("noise").unwrap_or_default()..];
         for wanted in ["t3", "[compile 2/2]", "Dockerfile:3", "exit code: 7", "marker"] {
             assert!(ending.contains(wanted), "`{wanted}` is missing from:\n{ending}");
