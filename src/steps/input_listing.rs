@@ -3,7 +3,9 @@
 //! A destination may hold sources too, so outputs are told apart file by file: by the ledgers, and
 //! where those know nothing, by what the definition says that a step writes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -23,12 +25,15 @@ enum Doubt {
     Hidden,
     Overwritten,
     Old,
+    BesideOutputs,
 }
 
 struct Sorting<'a> {
     step: &'a Step,
     root: &'a Path,
     selection: &'a Selection,
+    /// The destinations that the definition has now.
+    current: HashSet<&'a Path>,
     /// The first file of each, with the step that writes it.
     doubts: BTreeMap<Doubt, (String, String)>,
 }
@@ -53,7 +58,9 @@ pub fn list(
     selection.omit = omitted.filter_map(|path| below(&path)).collect();
     let mut listing = Listing::of(root, &selection)?;
 
-    let mut sorting = Sorting { step, root, selection: &selection, doubts: BTreeMap::new() };
+    let current = destinations.iter().map(|it| &*it.path).collect();
+    let mut sorting =
+        Sorting { step, root, selection: &selection, current, doubts: BTreeMap::new() };
     // After the listing, as a file is in its ledger before it is in its place.
     let published = sorting.published(&listing, is_in_place)?;
     let mut outputs = HashSet::from_iter(mixed.iter().filter_map(|it| below(&it.path)));
@@ -64,14 +71,36 @@ pub fn list(
             outputs.insert(path.to_owned());
         }
     }
-    let unknown =
-        || listing.paths().filter(|(path, is_folder)| !is_folder && !published.contains_key(*path));
+    let files = listing.paths().filter(|(_, is_folder)| !is_folder).map(|(path, _)| path);
+    let unlisted = Vec::from_iter(files.filter(|path| !published.contains_key(*path)));
+    let sorted = LazyCell::new(|| BTreeSet::from_iter(unlisted.iter().copied()));
+    let within = |folder: &str| {
+        let prefix = format!("{folder}/");
+        let onward = sorted.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+        Vec::from_iter(onward.copied().take_while(|path| path.starts_with(&prefix)))
+    };
     for destination in mixed {
-        if below(&destination.path).is_some()
-            || (is_in_place && root.starts_with(&destination.path))
-        {
-            outputs.extend(sorting.likely_outputs(destination, unknown().map(|(path, _)| path)));
+        match below(&destination.path) {
+            Some(folder) => {
+                outputs.extend(sorting.hide_likely(destination, &folder, &within(&folder)))
+            }
+            None if is_in_place => sorting.doubt_likely(destination, &unlisted),
+            None => {}
         }
+    }
+    // The folder of a variant that left the matrix, when the store that knew of it is gone.
+    if let Some(own) = whole.iter().find(|it| it.path == root.join("out").join(&it.step))
+        && let Some(path) = unlisted.iter().find(|path| {
+            path.strip_prefix("out/").is_some_and(|rest| rest.contains('/'))
+                && !outputs.contains(**path)
+                && !selection
+                    .include
+                    .list()
+                    .iter()
+                    .any(|it| it.text.split('/').next() == Some("out"))
+        })
+    {
+        sorting.doubt(Doubt::BesideOutputs, path, &own.step);
     }
     let exports = whole.into_iter().filter(|it| it.writes == Writes::AnyFile);
     for (path, export) in BTreeMap::from_iter(exports.map(|it| (&it.path, it))) {
@@ -117,8 +146,7 @@ impl Sorting<'_> {
     }
 
     fn is_output(&mut self, path: &str, is_folder: bool, folder: &Path, known: &Published) -> bool {
-        let mut destinations = self.step.run.plan.bakefile().paths.destinations.iter();
-        let is_current = destinations.any(|it| it.path == folder);
+        let is_current = self.current.contains(folder);
         let is_own_folder = || folder.ends_with(Path::new("out").join(&known.step));
         if !self.root.starts_with(folder) && (is_current || is_own_folder()) {
             return true;
@@ -141,33 +169,33 @@ impl Sorting<'_> {
         true
     }
 
-    /// Those of `files` to leave out because they look like what another store wrote there.
-    fn likely_outputs<'a>(
+    /// Those of the `files` in `folder` that look like what another store wrote there.
+    fn hide_likely(
         &mut self,
         destination: &Destination,
-        files: impl Iterator<Item = &'a str>,
+        folder: &str,
+        files: &[&str],
     ) -> Vec<String> {
-        let is_around = self.root.starts_with(&destination.path);
-        let is_wheels = destination.writes == Writes::Wheels;
-        if is_around && (is_wheels || !destination.names_its_files()) {
-            return Vec::new();
+        let could_write = LazyCell::new(|| destination.matcher());
+        let likely = files.iter().filter(|path| could_write(&path[folder.len() + 1..]));
+        let likely = Vec::from_iter(likely.map(|path| path.to_string()));
+        if let Some(first) = likely.first().filter(|_| destination.writes != Writes::Wheels) {
+            self.doubt(Doubt::Hidden, first, &destination.step);
         }
-        let could_write = std::cell::LazyCell::new(|| destination.matcher());
-        let (above, below) =
-            (relative(&destination.path, self.root), relative(self.root, &destination.path));
-        let is_likely = |path: &&str| match (above.as_deref(), below.as_deref()) {
-            (Some(""), _) => could_write(path),
-            (Some(above), _) => could_write(&format!("{above}/{path}")),
-            (_, below) => below
-                .and_then(|below| path.strip_prefix(below)?.strip_prefix('/'))
-                .is_some_and(|inside| could_write(inside)),
-        };
-        let likely = Vec::from_iter(files.filter(is_likely).map(String::from));
-        if let Some(first) = likely.first().filter(|_| !is_wheels) {
-            let doubt = if is_around { Doubt::Overwritten } else { Doubt::Hidden };
-            self.doubt(doubt, first, &destination.step);
+        likely
+    }
+
+    /// In a destination around the root, such a file is as likely a source that is rewritten.
+    fn doubt_likely(&mut self, destination: &Destination, files: &[&str]) {
+        let Some(above) = relative(&destination.path, self.root) else { return };
+        if destination.writes == Writes::Wheels || !destination.names_its_files() {
+            return;
         }
-        if is_around { Vec::new() } else { likely }
+        let (could_write, slash) = (destination.matcher(), if above.is_empty() { "" } else { "/" });
+        if let Some(path) = files.iter().find(|path| could_write(&format!("{above}{slash}{path}")))
+        {
+            self.doubt(Doubt::Overwritten, path, &destination.step);
+        }
     }
 
     /// A file in `folder` that would be an input, and that was not exported to `top`.
@@ -209,6 +237,12 @@ impl Sorting<'_> {
                 Doubt::Overwritten => (
                     format!("`{path}` is an input, and `{writer}` also writes it"),
                     "if it is only an output, remove it once; it then stays out of the inputs",
+                ),
+                Doubt::BesideOutputs => (
+                    format!(
+                        "`{path}` is an input, though it lies beside the outputs of `{writer}`"
+                    ),
+                    "if it is an old output, remove it; if not, name its folder in `inputs`",
                 ),
                 Doubt::Old => (
                     format!("`{path}` is left out of the inputs, as `{writer}` once wrote it"),

@@ -108,7 +108,7 @@ struct Writer<'a> {
 fn write(writer: &Writer, files: &Tree, folder: &Path) -> Result<()> {
     let Writer { store, step, holds_sources, .. } = *writer;
     let before = store.ledger(folder)?;
-    let mut ledger = before.clone();
+    let mut own = Ledger::new();
     let mut missing = Vec::new();
     for (path, node) in files.iter() {
         let (place, known) = (folder.join(path), before.get(path));
@@ -122,7 +122,7 @@ fn write(writer: &Writer, files: &Tree, folder: &Path) -> Result<()> {
         let is_edited = |known| holds_sources && !is_right && !is_intact(&place, known);
         let replaced = known.is_none_or(|known| known.replaced || is_edited(known))
             && place.symlink_metadata().is_ok();
-        ledger.insert(
+        own.insert(
             path.into(),
             Published { step: step.into(), node: node.clone(), stamp, replaced },
         );
@@ -131,6 +131,10 @@ fn write(writer: &Writer, files: &Tree, folder: &Path) -> Result<()> {
     let staging = (!missing.is_empty()).then(|| stage(store, &missing, folder)).transpose()?;
     // The store's lock does not reach a process with another store.
     let _alone = lock_folder(folder);
+    // A target may have exported into the folder meanwhile.
+    let before = if staging.is_some() { store.ledger(folder)? } else { before };
+    let mut ledger = before.clone();
+    ledger.extend(own);
     // First, so that a kill cannot leave a file of ours that the ledger does not know.
     if ledger != before {
         store.save_ledger(folder, &ledger)?;

@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
-use super::script::{self, Script};
-use crate::bakefile::Job;
+use super::script;
+use crate::bakefile::{Body, Job};
 use crate::digest::Digest;
 use crate::engine::capture::{Captured, capture};
 use crate::engine::host::Container;
 use crate::error::Problem;
 use crate::schedule::Resources;
+use crate::steps::step::{Product, Step};
 use crate::steps::workplace::{CORE_VARIABLES, Site, Workplace};
 
 pub(super) struct Fingerprint {
@@ -19,8 +20,11 @@ pub(super) struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub(super) async fn take(script: &Script<'_>) -> Result<Option<Self>> {
-        let Script { step, job, workplace, .. } = *script;
+    pub(super) async fn take(
+        step: &Step,
+        job: &Job,
+        workplace: &Workplace,
+    ) -> Result<Option<Self>> {
         let Some(command) = &job.fingerprint else { return Ok(None) };
         if matches!(&workplace.site, Site::Existing(_, existing) if !existing.is_running) {
             step.check_permission("its container has to be started to take its fingerprint")?;
@@ -31,8 +35,8 @@ impl Fingerprint {
             most_cores: Some(1),
             ..workplace.clone()
         };
-        if step.run.is_forecast() {
-            // The engine would make the volumes.
+        if step.run.is_forecast() && step.history().ingredients.is_none() {
+            // It has not run yet, so the engine would make the volumes.
             light.spec.caches.clear();
         }
         let printed = light.enter(step, async |visit| {
@@ -53,18 +57,35 @@ impl Fingerprint {
     }
 
     /// Takes it again after the script, in a container that the script has not changed.
-    pub(super) async fn still_holds(&self, script: &Script<'_>) -> bool {
+    pub(super) async fn still_holds(&self, step: &Step, job: &Job, workplace: &Workplace) -> bool {
         let holds = !self.has_changed.load(Ordering::Relaxed)
-            && matches!(Self::take(script).await, Ok(Some(now)) if now.digest == self.digest);
+            && matches!(Self::take(step, job, workplace).await, Ok(Some(now)) if now.digest == self.digest);
         if !holds {
             let problem = Problem::failed(
-                "its fingerprint changed during the run, so the result is not kept",
+                "the fingerprint changed during the run, so the result is not kept",
             )
             .hint("run it again once what the fingerprint covers is steady");
-            script.step.reporter.warn(script.step.blame("fingerprint", problem));
+            step.reporter.warn(step.blame("fingerprint", problem));
         }
         holds
     }
+}
+
+/// Whether the fingerprints of the jobs that `step` depends on are still as those jobs found them.
+pub async fn fingerprints_hold(step: &Step) -> bool {
+    for edge in &step.node().dependencies {
+        let definition = step.run.plan.definition(edge.step);
+        if let Body::Job(job) = &definition.body
+            && let Some(Product { fingerprint: Some(digest), workplace: Some(workplace), .. }) =
+                step.product(&definition.name)
+        {
+            let taken = Fingerprint { digest: *digest, has_changed: false.into() };
+            if !taken.still_holds(step, job, workplace).await {
+                return false;
+            }
+        }
+    }
+    true
 }
 
 async fn print(job: &Job, command: &str, container: &dyn Container) -> Result<Captured> {

@@ -15,6 +15,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use self::fingerprint::Fingerprint;
+pub use self::fingerprint::fingerprints_hold;
 pub use self::impossible::refuse_impossible;
 use self::inputs::Inputs;
 pub use self::inputs::Scans;
@@ -48,7 +49,7 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
         return shell::open(&script, terminal).await.map(|()| Product::default());
     }
 
-    let taken = Fingerprint::take(&script).await?;
+    let taken = Fingerprint::take(step, job, &workplace).await?;
     let fingerprint = taken.as_ref().map(|taken| taken.digest);
     // Through either, the script sees files that are not in the key.
     let unseen =
@@ -63,7 +64,7 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
         _ => {
             let is_unchanged = async {
                 let Some(taken) = &taken else { return true };
-                taken.still_holds(&script).await
+                taken.still_holds(step, job, &workplace).await
             };
             let work = script.run(taken.as_ref());
             step.memoize_if(ingredients(&script, fingerprint)?, work, is_unchanged).await?

@@ -18,7 +18,7 @@ use super::outputs::{Destination, Export};
 use super::part::Part;
 use super::push::{self, Patience};
 use super::recipe::Recipe;
-use crate::atomic::Draft;
+use crate::atomic::{Draft, lock_folder};
 use crate::digest::Digest;
 use crate::engine::buildkit::{Attributes, Backend, Delivery, Inbox, Layout, Sink};
 use crate::error::Problem;
@@ -262,6 +262,7 @@ impl Delivered {
                 let (sha256, size) = Digest::of_file(draft.path())?;
                 let (real, content) = (real_path(path), Content::File { sha256, size });
                 let folder = real.parent().context("a file has a folder")?;
+                let _alone = lock_folder(folder);
                 destination::record(&work.step, folder, [(&real, &content, 0)].into_iter())?;
                 draft.publish()?;
                 self.placed.push(Placed::at(path.clone(), content)?);

@@ -35,7 +35,8 @@ pub async fn run(step: &Step, wheel: &Wheel) -> Result<Product> {
         }
         Ok(Stored { files: packed.files, ..Stored::default() })
     };
-    let stored = step.memoize(ingredients, build).await?;
+    let is_unchanged = async { wheel.test.is_none() || super::job::fingerprints_hold(step).await };
+    let stored = step.memoize_if(ingredients, build, is_unchanged).await?;
     step.publish(&stored.files, &wheel.dest).await?;
     Ok(Product { files: stored.files, ..Product::default() })
 }

@@ -67,7 +67,7 @@ fn a_fingerprint_covers_both_streams_and_the_whole_run() {
     );
     let running = project.write("tools/cc", "12").start("matrix --progress plain").until("] begun");
     project.write("tools/cc", "13").write("tools/go", "");
-    running.finish().ok().says("its fingerprint changed during the run");
+    running.finish().ok().says("the fingerprint changed during the run");
     for version in ["12", "14"] {
         project.write("tools/cc", version).run("matrix").ok().never_says("warning");
         assert_eq!(project.read("out/j/v"), version);

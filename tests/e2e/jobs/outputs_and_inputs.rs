@@ -58,6 +58,8 @@ fn what_steps_that_are_gone_have_written_is_no_input() {
     project.write("vbake.hcl", format!("job \"new\" {{\nimage = \"{BUSYBOX}\"\n{LISTS}\n}}"));
     project.run("matrix").ok().says("`export` once wrote it");
     assert_eq!(project.read("out/new/seen"), "./a.c ./exported/mine\n");
+    std::fs::remove_dir_all(project.store()).unwrap();
+    project.run("why").ok().says("`out/old/seen` is an input, though");
 }
 
 #[test]
