@@ -144,6 +144,14 @@ impl Inputs {
         })
     }
 
+    /// False for a Dockerfile that only copies files and sets metadata. It is a guess for scheduling.
+    pub fn may_run_commands(&self, target: &Target) -> bool {
+        let mut words = self.dockerfile.text.split(u8::is_ascii_whitespace);
+        words.any(|word| word.eq_ignore_ascii_case(b"RUN"))
+            || self.dockerfile.folder.is_none()
+            || self.frontend(target).is_some()
+    }
+
     /// The image of the frontend, if it is not the daemon's own.
     pub fn frontend(&self, target: &Target) -> Option<String> {
         static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {

@@ -151,7 +151,7 @@ async fn build(
         step.stand_aside();
     }
     let _room = builders.room.acquire().await?;
-    let _slot = step.reserve(demand(step, &recipe.target, builders)).await?;
+    let _slot = step.reserve(demand(step, recipe, builders)).await?;
     let mut record =
         Work::on(step, builders, recipe, async |work| for_others(recipe, wants, &work).await)
             .await?;
@@ -166,17 +166,22 @@ async fn build(
 }
 
 /// A build takes its share of the engine that it runs on. Elsewhere, only `-j` holds it back.
-fn demand(step: &Step, target: &Target, builders: &Builders) -> Demand {
+fn demand(step: &Step, recipe: &Recipe, builders: &Builders) -> Demand {
     let (run, engine) = (&step.run, builders.clients[0].node().engine());
     let host = engine.and_then(|engine| {
         run.fleet.hosts().iter().position(|host| host.name() == engine.address())
     });
     let Some(host) = host else { return Demand::default() };
     let was_quick = step.history().seconds.is_some_and(|seconds| seconds < 5.0);
+    let cores = match (recipe.inputs.may_run_commands(&recipe.target), was_quick) {
+        (false, _) => 1.0 / 16.0,
+        (true, true) => 0.25,
+        (true, false) => 1.0,
+    };
     Demand {
         hosts: vec![host],
-        declared: Resources::new(0.0, target.resources.memory.unwrap_or(0)),
-        assumed: Resources::new(if was_quick { 0.25 } else { 1.0 }, 0),
+        declared: Resources::new(0.0, recipe.target.resources.memory.unwrap_or(0)),
+        assumed: Resources::new(cores, 0),
         ..Demand::default()
     }
 }

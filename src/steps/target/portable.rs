@@ -173,7 +173,7 @@ impl Postponed {
         let Portable { recipe, builders, .. } = &self.portable;
         let building = async move {
             let _room = builders.room.acquire().await?;
-            let _slot = step.reserve(super::demand(step, &recipe.target, builders)).await?;
+            let _slot = step.reserve(super::demand(step, recipe, builders)).await?;
             step.reporter.activity(format!("building its image, {}", recipe.name));
             let make = async |work: Work| images::for_jobs(recipe, &work).await.cloned();
             let image = Work::on(step, builders, recipe, make).await?;

@@ -33,6 +33,24 @@ fn no_more_targets_run_at_once_than_allowed() {
     assert_eq!(spans.iter().map(|span| running_at(span[0])).max(), Some(2));
 }
 
+#[test]
+fn no_more_new_targets_run_commands_at_once_than_the_engine_has_cores() {
+    let engine = Engine::modern();
+    let cores: usize =
+        engine.docker("info --format '{{.NCPU}}'").ok().stdout.trim().parse().unwrap();
+    let definition = format!(
+        "target \"default\" {{\nname = \"t${{n}}\"\nmatrix = {{ n = range({cores} + 1) }}\n}}"
+    );
+    let dockerfile = running("echo under''way; sleep 600");
+    let project = project(&engine, &[("vbake.hcl", &definition), ("Dockerfile", &dockerfile)]);
+    let running = project.start("bake --progress plain --report report.json").until("underway");
+    running.signal(Signal::INT).finish().exits(130);
+    let report = project.last_report();
+    let steps = report.0["steps"].as_object().unwrap().values();
+    let started = steps.filter(|step| !step["host"].is_null()).count();
+    assert!((1..=cores).contains(&started), "{:#}", report.0);
+}
+
 /// Reported of buildx: one failure cancelled siblings that were hours into their work.
 #[test]
 fn a_failure_blocks_only_what_builds_on_it() {
