@@ -9,9 +9,9 @@ use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 use crate::context::{FileNode, KnownFiles, Listing, Node, Patterns, Selection, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
-use crate::steps::blocking;
-use crate::steps::project_files::{hash_listing, not_inputs};
+use crate::steps::project_files::hash_listing;
 use crate::steps::step::Step;
+use crate::steps::{blocking, input_listing};
 use crate::store::Store;
 
 const RELATIVE: &str = "paths are relative to the working directory";
@@ -29,10 +29,9 @@ impl Folder {
         let inputs = inputs.to_vec();
         let (step, root) = (step.clone(), fs_err::canonicalize(step.path(path))?);
         blocking(move || {
-            let selection =
-                Selection { include, omit: not_inputs(&step, &root), ..Selection::default() };
+            let selection = Selection { include, ..Selection::default() };
             let id = Digest::of_json(&("source", root.to_string_lossy(), &inputs));
-            let listing = Listing::of(&root, &selection)?;
+            let listing = input_listing::list(&step, &root, selection, false)?;
             if let Some(pattern) = listing.unmatched.first() {
                 let message = format!("`{}` matches nothing", inputs[pattern.position]);
                 let problem = Problem::invalid(message).hint("patterns are relative to `path`");
