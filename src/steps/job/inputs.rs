@@ -85,7 +85,7 @@ impl Inputs {
 async fn scan(step: &Step, job: &Job, patterns: &[String]) -> Result<Arc<Scan>, Problem> {
     let root = step.path(&job.context);
     let is_in_place = job.context != Path::new(".")
-        && real_path(&root).starts_with(real_path(&step.path(&job.dest)));
+        && job.dest.iter().any(|dest| real_path(&root).starts_with(real_path(&step.path(dest))));
     let id = Digest::of_json(&(root.to_string_lossy(), patterns, is_in_place));
     let scanning = async {
         let (step, patterns) = (step.clone(), patterns.to_vec());

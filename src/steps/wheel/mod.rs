@@ -38,7 +38,7 @@ pub async fn run(step: &Step, wheel: &Wheel) -> Result<Product> {
         test.run(&packed).await?;
         Ok(Stored { files: packed.files, ..Stored::default() })
     };
-    let is_unchanged = async { wheel.test.is_none() || super::job::fingerprints_hold(step).await };
+    let is_unchanged = async { !wheel.is_tested() || super::job::fingerprints_hold(step).await };
     let stored = step.memoize_if(ingredients, build, is_unchanged).await?;
     step.publish(&stored.files, &wheel.dest).await?;
     Ok(Product { files: stored.files, ..Product::default() })
