@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import os
 import sys
 import venv
 from pathlib import Path
@@ -10,7 +11,11 @@ root = Path(sys.argv[1]).absolute()
 venv.create(root, symlinks=True)
 site = next(root.glob("lib/python*/site-packages"))
 # `--system-site-packages` would miss the packages of an image whose Python is itself in one.
-inherited = "".join(f"import site; site.addsitedir({path!r})\n" for path in sys.path if path)
+# The standard library stays out, as pip hides all of these from a build that it isolates.
+library = Path(os.__file__).parent
+standard = {library, library / "lib-dynload"}
+folders = [path for path in sys.path if os.path.isdir(path) and Path(path) not in standard]
+inherited = "".join(f"import site; site.addsitedir({path!r})\n" for path in folders)
 (site / "inherited.pth").write_text(inherited)
 
 kept = ""

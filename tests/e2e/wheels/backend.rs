@@ -101,9 +101,9 @@ fn cmake_builds_under_scikit_build_core_with_the_version_from_git() {
          [project]\nname = 'made'\ndynamic = ['version']\ndependencies = ['torch>=2.10']\n\
          [tool.scikit-build]\nmetadata.version.provider = 'scikit_build_core.metadata.setuptools_scm'\n\
          [tool.setuptools_scm]\n\
-         [tool.vbake]\nimage = '{}'\nenv = {{ WORD = '${{it}} é' }}\n\
+         [tool.vbake]\nimage = '{}'\nenv = {{ PIP_NO_BINARY = 'iniconfig', WORD = '${{it}} é' }}\n\
          test = 'python3 -c \"import made, iniconfig, os; print(os.environ[\\\"WORD\\\"])\"'\n\
-         test-requires = 'iniconfig'",
+         test-requires = 'iniconfig==2.1.0'",
         *IMAGES
     );
     let cmake = "cmake_minimum_required(VERSION 3.20)\nproject(made C)\n\
