@@ -62,12 +62,13 @@ pub fn run(mut args: Args, environment: &Environment) -> Result<ExitCode> {
     }
     let (project, origin) = locate(&source, &args, environment)?;
     // What the command line names needs no `--allow`.
-    let mut allow = Vec::from_iter(args.settings.dest.iter().map(|dest| grant("write", dest)));
-    let mut settings = args.settings.or(&project)?;
+    let given_dest = args.settings.dest.clone();
+    let mut allow = Vec::from_iter(given_dest.iter().map(|dest| grant("write", dest)));
     if let Origin::Folder(path) | Origin::Archive { path, .. } = &origin {
         allow.push(grant("read", path));
     }
-    if let (Origin::Folder(folder), [_]) = (&origin, &allow[..]) {
+    let mut settings = args.settings.or(&project)?;
+    if let (Origin::Folder(folder), None) = (&origin, given_dest) {
         settings.dest = settings.dest.map(|dest| folder.join(dest).components().collect());
     }
 

@@ -62,12 +62,14 @@ pub fn publish(step: &Step, files: &Tree, dest: &Path) -> Result<Vec<Artifact>> 
         _ => step.path(""),
     };
     let holds_sources = context.starts_with(&folder) || step.path("").starts_with(&folder);
-    write(
-        &Writer { store, step: step.name(), claims: &step.run.claims, holds_sources },
-        files,
-        &folder,
-    )
-    .with_context(|| format!("cannot write to `{}`", dest.display()))?;
+    // One step name serves every release and Python that `vbake wheel` is run for.
+    let is_merged = matches!(&step.definition().body, Body::Wheel(it) if !it.merge.is_empty());
+    let wheel =
+        files.files().next().filter(|_| is_merged).and_then(|(name, _)| name.rsplit_once('-'));
+    let stale_prefix = wheel.map_or("", |(without_platform, _)| without_platform);
+    let (name, claims) = (step.name(), &step.run.claims);
+    write(&Writer { store, step: name, claims, holds_sources, stale_prefix }, files, &folder)
+        .with_context(|| format!("cannot write to `{}`", dest.display()))?;
     let listed = files.files().map(|(path, file)| {
         let path = dest.join(path).to_string_lossy().into_owned();
         Artifact { path, sha256: file.sha256, size: file.size }
@@ -103,6 +105,8 @@ struct Writer<'a> {
     claims: &'a Claims,
     /// Whether an output there that the user has edited is a source from then on.
     holds_sources: bool,
+    /// Of what the step wrote before, only what begins so is removed.
+    stale_prefix: &'a str,
 }
 
 fn write(writer: &Writer, files: &Tree, folder: &Path) -> Result<()> {
@@ -193,7 +197,9 @@ fn stage(store: &Store, missing: &[(&str, &Node)], folder: &Path) -> Result<Draf
 /// Removes what the step once wrote and no longer does, unless the user has since changed it.
 fn remove_stale(writer: &Writer, ledger: &mut Ledger, files: &Tree, folder: &Path) -> Result<bool> {
     let is_stale = |path: &String, known: &mut Published| {
-        known.step == writer.step && files.get(path).is_none()
+        known.step == writer.step
+            && files.get(path).is_none()
+            && path.starts_with(writer.stale_prefix)
     };
     let stale: Vec<_> = ledger.extract_if(.., is_stale).collect();
     for (path, known) in stale.iter().rev() {

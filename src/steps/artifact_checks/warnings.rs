@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::{Checks, Copied, Native, Natives};
-use crate::elf::{Symbols, demangle, is_gpu_runtime};
+use crate::elf::{Symbols, comes_with_torch, demangle, is_gpu_runtime};
 use crate::error::Problem;
 use crate::paths::name_of;
 use crate::steps::blocking;
@@ -41,6 +41,8 @@ impl Checks<'_> {
         for (key, pattern) in patterns {
             let glob = self.patterns([pattern])?;
             let is_used = needed.iter().any(|name| glob.is_match(name))
+                // Leaving out what torch brings is right, whether or not this build needs it.
+                || (key == "bundle-exclude" && comes_with_torch(pattern))
                 || (key == "unresolved" && self.imports_any(natives, glob).await?);
             if is_used {
                 continue;

@@ -163,7 +163,7 @@ fn a_release_comes_from_the_index_that_pip_is_set_to_use() {
     project.run(&command("large==1")).exits(2).says("no source distribution of large 1");
     let wrong = format!("small==1 --sha256 {}", "0".repeat(64));
     project.run(&command(&wrong)).exits(1).says("has the sha256");
-    project.run(&command("small==1")).ok().says("imported small");
+    project.run(&command("small==1")).ok().says("imported small").never_says("matches nothing");
     assert_eq!(sh(&project, "ls -A").stdout, "dist\n");
     let report = project.report(&command("../links/small-1.tar.gz"), 0);
     assert_eq!(report.step("release")["status"], "cached");

@@ -122,6 +122,9 @@ fn the_metadata_is_for_the_torches_that_are_served() {
         .says("t26 (torch 2.6.0+cpu")
         .says("t210 (torch 2.10.0");
 
+    project.run("matrix --set all.version=3").ok();
+    sh(&project, "rm dist/demo-3-*; ls dist/demo-2-*");
+
     // Built with a torch for CUDA, it has no use for CUDA.
     project.run("matrix --set t26.env.PYTHONPATH=/opt/old-abi").ok();
     project.write("other/torch.py", "__version__ = '2.6.0+rocm6.2'");
