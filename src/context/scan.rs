@@ -1,9 +1,11 @@
 //! Lists the chosen files of a folder in parallel.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -35,7 +37,9 @@ pub struct Selection {
 pub struct Listing {
     root: PathBuf,
     taken: SystemTime,
+    /// In the order of their folders, and then of their names.
     entries: Vec<(String, Entry)>,
+    entered: Vec<String>,
     /// The including patterns that matched nothing.
     pub unmatched: Vec<Pattern>,
 }
@@ -50,40 +54,67 @@ impl Listing {
     pub fn of(root: &Path, selection: &Selection) -> Result<Self> {
         let taken = SystemTime::now();
         let patterns = selection.include.list();
-        let walk = Walk { root, selection, used: patterns.iter().map(|_| false.into()).collect() };
+        let walk = Walk {
+            root,
+            selection,
+            used: patterns.iter().map(|_| false.into()).collect(),
+            entered: Mutex::default(),
+        };
         let entries = walk.folder("", &Verdicts::default(), 0)?;
         let unused =
             patterns.iter().zip(&walk.used).filter(|(_, used)| !used.load(Ordering::Relaxed));
         let unmatched =
             unused.map(|(pattern, _)| pattern.clone()).filter(|it| !it.exception).collect();
-        Ok(Self { root: root.to_owned(), taken, entries, unmatched })
+        let entered = walk.entered.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(Self { root: root.to_owned(), taken, entries, entered, unmatched })
     }
 
-    /// Each path, with whether it is a folder.
-    pub fn paths(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.entries.iter().map(|(path, entry)| (path.as_str(), matches!(entry, Entry::Folder)))
+    /// The folders that were looked into. The top is the empty one.
+    pub fn folders(&self) -> impl Iterator<Item = &str> {
+        self.entered.iter().map(|prefix| prefix.trim_end_matches('/'))
+    }
+
+    /// The files and links at any depth below `folder`.
+    pub fn files_below(&self, folder: &str) -> impl Iterator<Item = &str> + use<'_> {
+        let below = self.entries[self.range_below(folder)].iter();
+        below.filter(|(_, entry)| !matches!(entry, Entry::Folder)).map(|(path, _)| path.as_str())
+    }
+
+    /// Nothing, if `path` is not listed.
+    pub fn is_folder(&self, path: &str) -> Option<bool> {
+        Some(matches!(self.entries[self.position(path)?].1, Entry::Folder))
+    }
+
+    fn position(&self, path: &str) -> Option<usize> {
+        self.entries
+            .binary_search_by_key(&(prefix_of(path), path), |(it, _)| (prefix_of(it), it))
+            .ok()
+    }
+
+    fn range_below(&self, folder: &str) -> Range<usize> {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let start = self.entries.partition_point(|(path, _)| prefix_of(path) < &*prefix);
+        start..start + self.entries[start..].partition_point(|(path, _)| path.starts_with(&prefix))
     }
 
     /// Takes out the files among `paths`. A folder goes too if it is among or above them, and
     /// nothing else is left in it.
     pub fn remove(&mut self, paths: &HashSet<String>, selection: &Selection) -> Result<()> {
-        if paths.is_empty() {
-            return Ok(());
+        let all = paths.iter().flat_map(|path| folders_above(path).chain([path.as_str()]));
+        let mut going = BTreeSet::new();
+        // What a folder holds comes after it.
+        for path in BTreeSet::from_iter(all).into_iter().rev() {
+            let Some(position) = self.position(path) else { continue };
+            let goes = match self.entries[position].1 {
+                Entry::Folder => self.range_below(path).all(|inside| going.contains(&inside)),
+                Entry::File { .. } | Entry::Link(_) => paths.contains(path),
+            };
+            going.extend(goes.then_some(position));
         }
-        let folders: HashSet<&str> =
-            paths.iter().flat_map(|path| folders_above(path).chain([path.as_str()])).collect();
-        let goes = |(path, entry): &(String, Entry)| match entry {
-            Entry::Folder => folders.contains(path.as_str()),
-            Entry::File { .. } | Entry::Link(_) => paths.contains(path),
-        };
-        let staying = self.entries.iter().filter(|entry| !goes(entry));
-        let needed =
-            staying.flat_map(|(path, _)| folders_above(path)).filter(|it| folders.contains(it));
-        let needed: HashSet<String> =
-            HashSet::<&str>::from_iter(needed).into_iter().map(Into::into).collect();
-        let count = self.entries.len();
-        self.entries.retain(|entry| !goes(entry) || needed.contains(&entry.0));
-        if self.entries.len() < count {
+        if !going.is_empty() {
+            let (mut going, mut positions) = (going.into_iter().peekable(), 0..);
+            self.entries
+                .retain(|_| going.next_if_eq(&positions.next().unwrap_or_default()).is_none());
             for pattern in selection.include.list().iter().filter(|it| !it.exception) {
                 let alone = Patterns::verbatim([&pattern.text])?;
                 if !self.entries.iter().any(|(path, _)| alone.matches(path)) {
@@ -138,10 +169,16 @@ impl Listing {
     }
 }
 
+/// The folder of `path`, with its `/`.
+fn prefix_of(path: &str) -> &str {
+    &path[..path.rfind('/').map_or(0, |slash| slash + 1)]
+}
+
 struct Walk<'a> {
     root: &'a Path,
     selection: &'a Selection,
     used: Vec<AtomicBool>,
+    entered: Mutex<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -159,6 +196,7 @@ impl Walk<'_> {
             let message = format!("`{}` is over {DEEPEST} folders deep", location.display());
             return Err(Problem::failed(message).into());
         }
+        self.entered.lock().unwrap_or_else(PoisonError::into_inner).push(prefix.into());
         let Selection { include, ignore, omit } = self.selection;
         let (mut entries, mut folders) = (Vec::new(), Vec::new());
         for child in std::fs::read_dir(&location).with_context(|| cannot_read(prefix))? {
@@ -270,6 +308,21 @@ mod tests {
             listed(&files, &["**/*.c", "*/*.o"], &["**/*.o"], &[]),
             ("src/a.c src/deep/b.c".into(), 1)
         );
+    }
+
+    #[test]
+    fn a_folder_goes_with_the_last_of_its_files() {
+        let root = tempfile::tempdir().unwrap();
+        for file in ["a/b/out", "a/mine", "a-x/out", "a.c", "b/c/out", "z"] {
+            crate::atomic::write(&root.path().join(file), file).unwrap();
+        }
+        let selection = Selection::default();
+        let mut listing = Listing::of(root.path(), &selection).unwrap();
+        assert_eq!(Vec::from_iter(listing.files_below("a")), ["a/mine", "a/b/out"]);
+        let outputs = ["a/b/out", "a-x/out", "b/c/out", "z/absent"].map(String::from);
+        listing.remove(&outputs.into(), &selection).unwrap();
+        let left = Vec::from_iter(listing.entries.iter().map(|(path, _)| path));
+        assert_eq!(left, ["a", "a.c", "z", "a/mine"]);
     }
 
     #[test]

@@ -4,8 +4,7 @@
 //! where those know nothing, by what the definition says that a step writes.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ops::Bound;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -16,7 +15,7 @@ use crate::atomic::DRAFT_PREFIX;
 use crate::bakefile::{Destination, Writes};
 use crate::context::{Listing, Selection};
 use crate::error::Problem;
-use crate::paths::{folder_of, folders_above, real_path};
+use crate::paths::real_path;
 use crate::store::{Ledger, Published};
 
 /// Why a file gets a warning.
@@ -64,41 +63,31 @@ pub fn list(
     // After the listing, as a file is in its ledger before it is in its place.
     let published = sorting.published(&listing, is_in_place)?;
     let mut outputs = HashSet::from_iter(mixed.iter().filter_map(|it| below(&it.path)));
-    for (path, is_folder) in listing.paths().filter(|_| !published.is_empty()) {
-        if let Some((folder, known)) = published.get(path)
-            && sorting.is_output(path, is_folder, folder, known)
+    for (path, (folder, known)) in &published {
+        if listing
+            .is_folder(path)
+            .is_some_and(|is_folder| sorting.is_output(path, is_folder, folder, known))
         {
-            outputs.insert(path.to_owned());
+            outputs.insert(path.clone());
         }
     }
-    let files = listing.paths().filter(|(_, is_folder)| !is_folder).map(|(path, _)| path);
-    let unlisted = Vec::from_iter(files.filter(|path| !published.contains_key(*path)));
-    let sorted = LazyCell::new(|| BTreeSet::from_iter(unlisted.iter().copied()));
-    let within = |folder: &str| {
-        let prefix = format!("{folder}/");
-        let onward = sorted.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
-        Vec::from_iter(onward.copied().take_while(|path| path.starts_with(&prefix)))
-    };
+    let unlisted =
+        |folder: &str| listing.files_below(folder).filter(|path| !published.contains_key(*path));
     for destination in mixed {
         match below(&destination.path) {
             Some(folder) => {
-                outputs.extend(sorting.hide_likely(destination, &folder, &within(&folder)))
+                outputs.extend(sorting.hide_likely(destination, &folder, unlisted(&folder)))
             }
-            None if is_in_place => sorting.doubt_likely(destination, &unlisted),
+            None if is_in_place => sorting.doubt_likely(destination, unlisted("")),
             None => {}
         }
     }
     // The folder of a variant that left the matrix, when the store that knew of it is gone.
-    if let Some(own) = whole.iter().find(|it| it.path == root.join("out").join(&it.step))
-        && let Some(path) = unlisted.iter().find(|path| {
-            path.strip_prefix("out/").is_some_and(|rest| rest.contains('/'))
-                && !outputs.contains(**path)
-                && !selection
-                    .include
-                    .list()
-                    .iter()
-                    .any(|it| it.text.split('/').next() == Some("out"))
-        })
+    let is_named =
+        selection.include.list().iter().any(|it| it.text.split('/').next() == Some("out"));
+    let is_in_a_folder = |path: &&str| path.matches('/').count() > 1 && !outputs.contains(*path);
+    if let Some(path) = unlisted("out").find(is_in_a_folder).filter(|_| !is_named)
+        && let Some(own) = whole.iter().find(|it| it.path == root.join("out").join(&it.step))
     {
         sorting.doubt(Doubt::BesideOutputs, path, &own.step);
     }
@@ -123,19 +112,16 @@ impl Sorting<'_> {
         &self,
         listing: &Listing,
         is_in_place: bool,
-    ) -> Result<HashMap<String, (PathBuf, Published)>> {
+    ) -> Result<BTreeMap<String, (PathBuf, Published)>> {
         let (store, root) = (self.step.store(), self.root);
         let has_ledger = store.ledger_index()?;
-        let mut parents = Vec::from_iter(listing.paths().map(|(path, _)| folder_of(path)));
-        parents.dedup();
-        let inside = parents.into_iter().flat_map(|path| folders_above(path).chain([path]));
-        let inside = HashSet::<&str>::from_iter(inside.filter(|path| !path.is_empty()));
+        let inside = listing.folders().filter(|path| !path.is_empty());
         let around = root.ancestors().filter(|_| is_in_place).map(Path::to_owned);
         let mut folders = Vec::from_iter(
-            around.chain(inside.iter().map(|it| root.join(it))).filter(|it| has_ledger(it)),
+            around.chain(inside.map(|it| root.join(it))).filter(|it| has_ledger(it)),
         );
         folders.sort();
-        let mut published = HashMap::new();
+        let mut published = BTreeMap::new();
         for folder in folders {
             for (path, known) in store.ledger(&folder)? {
                 let path = relative(root, &folder.join(path));
@@ -170,15 +156,15 @@ impl Sorting<'_> {
     }
 
     /// Those of the `files` in `folder` that look like what another store wrote there.
-    fn hide_likely(
+    fn hide_likely<'a>(
         &mut self,
         destination: &Destination,
         folder: &str,
-        files: &[&str],
+        files: impl Iterator<Item = &'a str>,
     ) -> Vec<String> {
         let could_write = LazyCell::new(|| destination.matcher());
-        let likely = files.iter().filter(|path| could_write(&path[folder.len() + 1..]));
-        let likely = Vec::from_iter(likely.map(|path| path.to_string()));
+        let likely = files.filter(|path| could_write(&path[folder.len() + 1..]));
+        let likely = Vec::from_iter(likely.map(String::from));
         if let Some(first) = likely.first().filter(|_| destination.writes != Writes::Wheels) {
             self.doubt(Doubt::Hidden, first, &destination.step);
         }
@@ -186,14 +172,17 @@ impl Sorting<'_> {
     }
 
     /// In a destination around the root, such a file is as likely a source that is rewritten.
-    fn doubt_likely(&mut self, destination: &Destination, files: &[&str]) {
+    fn doubt_likely<'a>(
+        &mut self,
+        destination: &Destination,
+        mut files: impl Iterator<Item = &'a str>,
+    ) {
         let Some(above) = relative(&destination.path, self.root) else { return };
         if destination.writes == Writes::Wheels || !destination.names_its_files() {
             return;
         }
         let (could_write, slash) = (destination.matcher(), if above.is_empty() { "" } else { "/" });
-        if let Some(path) = files.iter().find(|path| could_write(&format!("{above}{slash}{path}")))
-        {
+        if let Some(path) = files.find(|path| could_write(&format!("{above}{slash}{path}"))) {
             self.doubt(Doubt::Overwritten, path, &destination.step);
         }
     }
