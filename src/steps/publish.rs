@@ -245,8 +245,13 @@ mod tests {
         files.insert("kept".into(), Node::Folder).unwrap();
         let file = Node::File(store.put(&b"old"[..], false).unwrap());
         files.insert("kept/gone/file".into(), file).unwrap();
-        let writer =
-            Writer { store: &store, step: "j", claims: &Claims::default(), holds_sources: false };
+        let writer = Writer {
+            store: &store,
+            step: "j",
+            claims: &Claims::default(),
+            holds_sources: false,
+            stale_prefix: "",
+        };
         write(&writer, &files, &dest).unwrap();
 
         files.remove("kept/gone/file");
