@@ -49,7 +49,7 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Make one wheel for several versions of torch, from a project as it stands
-    Wheel(wheel::Args),
+    Wheel(Box<wheel::Args>),
     /// Build images, jobs and wheels, as `docker buildx bake` would
     #[command(after_help = bake::BAKE_EXAMPLES)]
     Bake(bake::Args),
@@ -97,7 +97,7 @@ fn run() -> Result<ExitCode> {
         return ui::print(plugin::metadata()).map(|()| ExitCode::SUCCESS);
     }
     match Cli::parse_from(arguments).command {
-        Command::Wheel(args) => wheel::run(args, &environment),
+        Command::Wheel(args) => wheel::run(*args, &environment),
         Command::Bake(args) => bake::run(args, bake::Flavour::Bake, &environment),
         Command::Matrix(args) => bake::run(args, bake::Flavour::Matrix, &environment),
         Command::Audit(args) => audit::run(args),
