@@ -34,7 +34,7 @@ ADVICE = {
     ),
     r"(?m)([\w.+-]+): (?:command )?not found$|No such file or directory: '([\w+-]+)'"
     r"|command '([\w+-]+)' failed: No such|(\w+) must be installed": (
-        "the program `{0}` is missing: " + TOOL
+        "`{0}` is missing. If it is a program, " + TOOL
     ),
 }
 printed: list[str] = []

@@ -122,7 +122,7 @@ fn cmake_builds_under_scikit_build_core_with_the_version_from_git() {
     project.run("init").ok();
     assert_eq!(sh(&project, "git status --short --ignored").stdout, "!! vbake.hcl\n");
     project.run("matrix").ok().says("${it} é");
-    assert!(wheel(&project).starts_with("dist/made-3.2-py3-none-manylinux_2_"));
+    assert!(wheel(&project).starts_with("dist/made-3.2-cp311-cp311-manylinux_2_"));
 }
 
 #[test]
@@ -136,12 +136,13 @@ fn a_failed_build_names_the_way_out() {
     let before = all_files(&project);
     project.run(&command("")).exits(1).says("`--build-requires iniconfig`");
     assert_eq!(all_files(&project), before);
-    project.run(&command("--build-requires iniconfig --dest old")).ok();
+    project.run(&command("--build-requires iniconfig")).ok();
+    sh(&project, "mv dist old");
 
     let setup = project.read("setup.py");
     for (start, advice) in [
         (copies, "nothing was compiled"),
-        ("import subprocess; subprocess.run(['swig'])", "`swig` is missing: add its conda-forge"),
+        ("import subprocess; subprocess.run(['swig'])", "`swig` is missing. If it is a program, add"),
         ("raise OSError('CUDA_HOME environment variable is not set')", "with `--gpu`"),
         ("raise SystemExit('no luck')", "backend failed"),
     ] {
