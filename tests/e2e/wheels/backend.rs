@@ -142,7 +142,10 @@ fn a_failed_build_names_the_way_out() {
     let setup = project.read("setup.py");
     for (start, advice) in [
         (copies, "nothing was compiled"),
-        ("import subprocess; subprocess.run(['swig'])", "`swig` is missing. If it is a program, add"),
+        (
+            "import subprocess; subprocess.run(['swig'])",
+            "`swig` is missing. If it is a program, add",
+        ),
         ("raise OSError('CUDA_HOME environment variable is not set')", "with `--gpu`"),
         ("raise SystemExit('no luck')", "backend failed"),
     ] {
