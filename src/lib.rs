@@ -9,6 +9,7 @@ mod scaffold;
 mod steps;
 mod ui;
 
+mod patch;
 mod schedule;
 
 mod event;
@@ -18,10 +19,11 @@ mod plan;
 
 mod bakefile;
 mod engine;
+mod imagetools;
 mod wheel;
 
-mod context;
 mod elf;
+mod files;
 mod hcl;
 mod registry;
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::schema::{Form, Repeats};
-use crate::context::clean_path;
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::files::clean_path;
 use crate::hcl::{Entries, Text, Type, Value};
 use crate::units;
 

@@ -9,7 +9,7 @@ use super::load::Context;
 use super::overrides::Overrides;
 use super::settings::Settings;
 use super::{Artifact, Cache, Kind, Output, Secret, Ssh, kinds};
-use crate::context::Patterns;
+use crate::files::Patterns;
 use crate::paths::{clean_path, name_of, real_path};
 
 /// All paths are absolute, with their links followed.

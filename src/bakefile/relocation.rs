@@ -3,8 +3,8 @@
 
 use super::settings::Settings;
 use super::{Remote, is_remote};
-use crate::context::clean_path;
 use crate::error::Place;
+use crate::files::clean_path;
 use crate::hcl::Value;
 
 /// Makes a block's `contexts` relative to its file, and its `context` to that of `origin`.

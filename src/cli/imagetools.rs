@@ -12,7 +12,7 @@ use crate::engine::builder::Builder;
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::registry::imagetools::{self, Annotation, Combination, Request, Source, Template};
+use crate::imagetools::{self, Annotation, Combination, Request, Source, Template};
 use crate::registry::{Client, Platform, Reference};
 use crate::{atomic, ui};
 

@@ -135,7 +135,7 @@ impl Document {
 }
 
 /// JSON to the byte as Go indents it, which escapes what is special in HTML.
-pub(super) fn indented_json(value: &impl Serialize) -> String {
+pub fn indented_json(value: &impl Serialize) -> String {
     let text = serde_json::to_string_pretty(value).expect("its keys are strings");
     let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
     ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(text, escape)

@@ -13,8 +13,8 @@ use super::step::Step;
 use super::{project_files, publish};
 use crate::atomic::DRAFT_PREFIX;
 use crate::bakefile::{Destination, Writes};
-use crate::context::{Listing, Selection};
 use crate::error::Problem;
+use crate::files::{Listing, Selection};
 use crate::paths::real_path;
 use crate::store::{Ledger, Published};
 

@@ -9,9 +9,9 @@ use anyhow::Result;
 
 use super::step::Step;
 use crate::bakefile::{Destination, ProjectPaths, Writes};
-use crate::context::{KnownFiles, Listing, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::files::{KnownFiles, Listing, Tree};
 use crate::paths::real_path;
 use crate::plan::Intent;
 use crate::store::Store;

@@ -14,10 +14,10 @@ use anyhow::{Context, Result};
 use super::step::Step;
 use crate::atomic::{DraftFolder, lock_folder};
 use crate::bakefile::Body;
-use crate::context::{Node, Stamp, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::event::Artifact;
+use crate::files::{Node, Stamp, Tree};
 use crate::paths::real_path;
 use crate::store::{Ledger, Published, Store};
 

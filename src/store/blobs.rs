@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
 use super::{Store, absent_as_none};
-use crate::context::{FileNode, Stamp};
 use crate::digest::{Digest, Hashing};
 use crate::error::Problem;
+use crate::files::{FileNode, Stamp};
 
 pub(super) const BLOBS: &str = "blobs";
 

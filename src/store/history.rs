@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ingredients::Ingredients;
 use super::{Store, absent_as_none, records};
-use crate::context::{Node, Stamp};
 use crate::digest::Digest;
+use crate::files::{Node, Stamp};
 
 pub(super) const LOGS: &str = "logs";
 const HISTORY: &str = "history";

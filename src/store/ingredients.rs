@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Store;
-use crate::context::Tree;
 use crate::digest::Digest;
+use crate::files::Tree;
 
 const TREES: &str = "trees";
 const CHANGES_NAMED: usize = 3;

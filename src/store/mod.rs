@@ -29,10 +29,10 @@ pub use self::prune::Retention;
 pub use self::records::{Lookup, Stored};
 pub use self::shared::{CacheSpec, Existing, SharedCaches};
 use crate::atomic;
-use crate::context::Stamp;
 use crate::digest::Digest;
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::files::Stamp;
 
 pub const FORMAT: u32 = 1;
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Store, absent_as_none};
-use crate::context::Tree;
 use crate::digest::Digest;
+use crate::files::Tree;
 
 pub(super) const RESULTS: &str = "results";
 pub(super) const NOTES: &str = "notes";

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::Store;
 use super::lock::Lock;
-use crate::context::{Listed, SentFiles, SentLog};
 use crate::digest::Digest;
+use crate::files::{Listed, SentFiles, SentLog};
 
 const TOPIC: &str = "sent-files";
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
-use crate::context::{Node, Tree};
 use crate::digest::Digest;
+use crate::files::{Node, Tree};
 
 const NOTHING: Retention = Retention { max_size: 0, max_age: None };
 

@@ -14,9 +14,9 @@ use super::manifest::{self, Manifest};
 use super::name::{Release, WheelName, normal_version};
 use super::record::{self, UNLISTED};
 use super::tag::Tag;
-use crate::context::FileNode;
 use crate::digest::Hashing;
 use crate::error::Problem;
+use crate::files::FileNode;
 use crate::paths::name_of;
 
 /// Unpacks the wheel at `path`, which is called `name`, into the empty folder `scratch`.

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::context::{FileNode, Node, Stamp, Tree};
 use crate::digest::{Digest, Hashing};
 use crate::elf::{Binary, HostCode};
 use crate::error::Problem;
+use crate::files::{FileNode, Node, Stamp, Tree};
 use crate::paths::name_of;
 use crate::units;
 

@@ -1,6 +1,6 @@
 //! Replaces a link in another step's files with what it leads to, as a wheel holds no links.
 
-use crate::context::{FileNode, Node, Tree};
+use crate::files::{FileNode, Node, Tree};
 
 /// For one path, as on Linux.
 const MOST_HOPS: usize = 40;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use crate::context::FileNode;
+use crate::files::FileNode;
 
 /// The files in `.dist-info` that RECORD cannot list with a digest.
 pub const UNLISTED: [&str; 3] = ["RECORD", "RECORD.jws", "RECORD.p7s"];

@@ -9,11 +9,11 @@ use regex::Regex;
 const ROWS: [&[&str]; 9] = [
     &["cli"],
     &["scaffold", "steps", "ui"],
-    &["schedule"],
+    &["patch", "schedule"],
     &["event", "store"],
     &["plan"],
-    &["bakefile", "engine", "wheel"],
-    &["context", "elf", "hcl", "registry"],
+    &["bakefile", "engine", "imagetools", "wheel"],
+    &["elf", "files", "hcl", "registry"],
     &["atomic", "digest", "environment", "paths", "units"],
     &["error", "fuzz"],
 ];

@@ -6,7 +6,7 @@ use super::Variables;
 use super::yaml::{Data, Merging, Node};
 use crate::bakefile::field::Outcome;
 use crate::bakefile::is_remote;
-use crate::context::clean_path;
+use crate::files::clean_path;
 
 /// The keys of a service that concern its build.
 const KEPT: [&str; 5] = ["image", "build", "environment", "env_file", "extends"];

@@ -12,8 +12,8 @@ use super::{Variables, dotenv};
 use crate::bakefile::field::Outcome;
 use crate::bakefile::files::read_file;
 use crate::bakefile::load::Context;
-use crate::context::clean_path;
 use crate::error::{Place, Problem, SourceFile};
+use crate::files::clean_path;
 
 pub struct Loader<'a> {
     context: &'a Context<'a>,

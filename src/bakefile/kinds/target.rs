@@ -14,8 +14,8 @@ use crate::bakefile::load::Context;
 use crate::bakefile::schema::schema;
 use crate::bakefile::settings::Settings;
 use crate::bakefile::{is_remote, relocation};
-use crate::context::clean_path;
 use crate::error::{Place, Problem};
+use crate::files::clean_path;
 use crate::hcl::Value;
 
 schema! {

@@ -9,8 +9,8 @@ use tokio::sync::Mutex;
 use super::build::Request;
 use super::client::Client;
 use super::session::{Line, Offer, Session};
-use crate::context::Folder;
 use crate::digest::Digest;
+use crate::files::Folder;
 
 /// How many sessions stay open for builds that may yet come.
 const MOST_IDLE: usize = 64;

@@ -10,9 +10,9 @@ use serde_json::json;
 use super::build::Request;
 use super::status::{Base64, Lines, SourceText};
 use super::wire;
-use crate::context::Filter;
 use crate::digest::Digest;
 use crate::error::{Place, Problem};
+use crate::files::Filter;
 
 const IMAGE_CONFIG: &str = "containerimage.config";
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::{Checks, Copied, Natives, inspect};
 use crate::bakefile::Artifact;
-use crate::context::FileNode;
 use crate::elf::{self, Binary, Edits, Links};
 use crate::error::Problem;
+use crate::files::FileNode;
 
 impl<'a> Checks<'a> {
     pub(super) async fn edit(&self, copied: &Copied<'a>, natives: &mut Natives<'a>) -> Result<()> {

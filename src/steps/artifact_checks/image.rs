@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Checks;
-use crate::context::FileNode;
 use crate::digest::Digest;
 use crate::elf::{Binary, Links, Symbols};
 use crate::engine::capture::capture;
 use crate::engine::host::Command;
+use crate::files::FileNode;
 use crate::paths::folder_of;
 use crate::steps::transfer::{Wanted, download};
 

@@ -19,11 +19,11 @@ use super::step::Step;
 use super::transfer::Wanted;
 use super::workplace::Site;
 use crate::bakefile::{Artifact, Job};
-use crate::context::{FileNode, Node, Tree};
 use crate::digest::Digest;
 use crate::elf::{self, Binary, GfxTarget, HostCode};
 use crate::engine::host::Container;
 use crate::error::Problem;
+use crate::files::{FileNode, Node, Tree};
 use crate::store::{Store, Stored};
 
 /// What one entry of `artifacts` brought out of the container.

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 
 use crate::bakefile::Job;
-use crate::context::{Listing, Patterns, Selection, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::files::{Listing, Patterns, Selection, Tree};
 use crate::paths::real_path;
 use crate::steps::once::Once;
 use crate::steps::project_files::hash_listing;

@@ -10,11 +10,11 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::bakefile::Job;
-use crate::context::Node;
 use crate::digest::Digest;
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container, Output, Process};
 use crate::error::Problem;
+use crate::files::Node;
 use crate::steps::step::Step;
 use crate::steps::transfer::{Parcel, now};
 

@@ -14,7 +14,7 @@ use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
 use rawzip::{CompressionMethod, ZipArchive};
 use tar::EntryType;
 
-use crate::context::{FileNode, Node, Tree};
+use crate::files::{FileNode, Node, Tree};
 use crate::store::Store;
 use crate::units;
 

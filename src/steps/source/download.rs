@@ -13,9 +13,9 @@ use url::Url;
 
 use super::archive::MAX_SIZE;
 use super::wrong_digest;
-use crate::context::{FileNode, Node};
 use crate::digest::{Digest, Hashing};
 use crate::error::{Fault, Problem};
+use crate::files::{FileNode, Node};
 use crate::paths::name_of;
 use crate::registry::{Backoff, http_client, is_passing};
 use crate::steps::blocking;

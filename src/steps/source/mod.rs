@@ -3,7 +3,6 @@
 mod archive;
 mod download;
 mod local;
-mod patch;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -16,9 +15,10 @@ use self::shape::Shape;
 use super::blocking;
 use super::step::{Product, Step};
 use crate::bakefile::Source;
-use crate::context::{FileNode, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::files::{FileNode, Tree};
+use crate::patch;
 use crate::store::{Ingredients, Stored};
 
 const METHOD: &str = "source 1";

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::archive::has_archive_extension;
 use crate::bakefile::Source;
-use crate::context::{FileNode, Node, Tree};
 use crate::error::Problem;
+use crate::files::{FileNode, Node, Tree};
 
 /// A problem, and the attribute to blame for it.
 type Refusal = (&'static str, Problem);

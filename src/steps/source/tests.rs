@@ -8,11 +8,12 @@ use std::process::Command;
 use fastrand::Rng;
 use tempfile::TempDir;
 
+use super::archive;
 use super::shape::Shape;
-use super::{archive, patch};
-use crate::context::{KnownFiles, Listing, Selection, Tree};
 use crate::error::Problem;
+use crate::files::{KnownFiles, Listing, Selection, Tree};
 use crate::fuzz;
+use crate::patch;
 use crate::store::Store;
 
 struct Bench {

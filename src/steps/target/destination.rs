@@ -15,10 +15,10 @@ use tempfile::NamedTempFile;
 
 use crate::atomic::{DRAFT_PREFIX, lock_folder};
 use crate::bakefile::{Kind, Writes};
-use crate::context::{FileNode, Node, Stamp, Tree};
 use crate::digest::Digest;
 use crate::engine::buildkit::{Arrival, ArrivalKind, Inbox};
 use crate::error::Problem;
+use crate::files::{FileNode, Node, Stamp, Tree};
 use crate::steps::publish;
 use crate::steps::step::Step;
 use crate::store::Store;

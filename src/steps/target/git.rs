@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use crate::context::Folder;
 use crate::engine::buildkit::{Attributes, Offer};
 use crate::environment::Environment;
+use crate::files::Folder;
 
 use super::options::is_true;
 
@@ -81,7 +81,7 @@ impl Checkout {
     }
 
     fn relative(&self, path: &Path) -> Option<String> {
-        Some(crate::context::clean_path(path.strip_prefix(&self.root).ok()?.to_str()?))
+        Some(crate::files::clean_path(path.strip_prefix(&self.root).ok()?.to_str()?))
     }
 }
 

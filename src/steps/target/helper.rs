@@ -9,9 +9,9 @@ use super::inputs::Context;
 use super::recipe::Draft;
 use super::support::Support;
 use super::transcript::Watch;
-use crate::context::{Folder, clean_path};
 use crate::engine::buildkit::{Build, Client, Delivery, Offer, Request, Sessions, Solved};
 use crate::error::Problem;
+use crate::files::{Folder, clean_path};
 
 /// The name that the frontend gives to a download which is no archive.
 pub const LONE_FILE: &str = "context";

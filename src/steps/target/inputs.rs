@@ -9,10 +9,10 @@ use regex::bytes::Regex;
 
 use super::Parent;
 use crate::bakefile::{self, Kind, Location, NamedContext, Target};
-use crate::context::{Folder, Opener, Patterns, clean_path};
 use crate::digest::Digest;
 use crate::engine::buildkit::Layout;
 use crate::error::Problem;
+use crate::files::{Folder, Opener, Patterns, clean_path};
 use crate::registry;
 use crate::steps::blocking;
 use crate::steps::step::Step;

@@ -57,9 +57,9 @@ use super::blocking;
 use super::runner::Execution;
 use super::step::{Product, Step};
 use crate::bakefile::Target;
-use crate::context::Tree;
 use crate::digest::Digest;
 use crate::event::{Artifact, LineBuffer};
+use crate::files::Tree;
 use crate::plan::Carries;
 use crate::schedule::{Demand, Resources};
 

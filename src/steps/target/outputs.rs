@@ -8,10 +8,10 @@ use anyhow::Result;
 use super::options::is_true;
 use super::support::Support;
 use crate::bakefile::{Annotation, Bakefile, Body, Output, Target, parse_bool, switch};
-use crate::context::clean_path;
 use crate::engine::buildkit::{Backend, Layout};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::files::clean_path;
 use crate::paths::real_path;
 use crate::registry::Reference;
 

@@ -8,8 +8,8 @@ use anyhow::Result;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 use serde::{Deserialize, Serialize};
 
-use crate::context::{Entry, Filter, Folder, Survey, walk};
 use crate::digest::Digest;
+use crate::files::{Entry, Filter, Folder, Survey, walk};
 use crate::store::Store;
 
 const LISTINGS: &str = "target-files";

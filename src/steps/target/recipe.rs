@@ -19,12 +19,12 @@ use super::support::Support;
 use super::unordered::Sources;
 use super::{Builders, Parent, Work, options, policy};
 use crate::bakefile::Target;
-use crate::context::Folder;
 use crate::digest::Digest;
 use crate::engine::buildkit::{Attributes, Client, Delivery, Offer, Request, Source};
 use crate::engine::host::Image;
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::files::Folder;
 use crate::steps::step::Step;
 use crate::steps::{blocking, project_files};
 

@@ -14,9 +14,9 @@ use super::inputs::{Context, Dockerfile};
 use super::outputs::{Destination, Export};
 use super::recipe::{Draft, Recipe};
 use super::{Work, images};
-use crate::context::Folder;
 use crate::engine::buildkit::Delivery;
 use crate::error::{Place, Problem, SourceFile};
+use crate::files::Folder;
 
 #[derive(Default)]
 pub struct StandIns {

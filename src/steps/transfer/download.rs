@@ -12,10 +12,10 @@ use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::context::{Node, Tree};
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container};
 use crate::error::Problem;
+use crate::files::{Node, Tree};
 use crate::paths::folder_of;
 use crate::steps::blocking;
 use crate::store::Store;

@@ -11,10 +11,10 @@ use futures::StreamExt;
 use tar::{EntryType, Header};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use crate::context::{FileNode, Node, Tree};
 use crate::digest::Hashing;
 use crate::engine::host::Container;
 use crate::error::Problem;
+use crate::files::{FileNode, Node, Tree};
 use crate::steps::blocking;
 use crate::store::Store;
 

@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 
 use super::variants::{VariantJob, merged_jobs, variant_jobs};
 use crate::bakefile::{Base, Layout, Select, Wheel};
-use crate::context::{Node, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::files::{Node, Tree};
 use crate::steps::artifact_checks::Facts;
 use crate::steps::blocking;
 use crate::steps::project_files::{screen_wheel, with_known_files};

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::{Inputs, Start};
 use crate::bakefile::Wheel;
-use crate::context::{Node, Tree};
 use crate::digest::Digest;
 use crate::error::Problem;
+use crate::files::{Node, Tree};
 use crate::schedule::Demand;
 use crate::steps::blocking;
 use crate::steps::step::Step;

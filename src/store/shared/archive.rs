@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use crate::context::FileNode;
 use crate::digest::{Digest, Hashing};
+use crate::files::FileNode;
 use crate::store::{Store, Stored};
 
 pub const FORMAT: u32 = 1;
@@ -91,7 +91,7 @@ fn distinct_files(result: &Stored) -> BTreeMap<Digest, FileNode> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::context::Node;
+    use crate::files::Node;
 
     #[test]
     fn damage_anywhere_is_noticed_or_harmless() {

@@ -7,8 +7,8 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::{Archive, Index, Packing, Written, write};
-use crate::context::{KnownFiles, Stamp};
 use crate::digest::Digest;
+use crate::files::{KnownFiles, Stamp};
 use crate::fuzz;
 use crate::wheel::audit::audit_wheel;
 use crate::wheel::contents::{Entry, Source};

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::deflate::{self, Chunks};
 use super::format::{self, Header};
-use crate::context::FileNode;
 use crate::digest::{Digest, Hashing};
 use crate::error::Problem;
+use crate::files::FileNode;
 use crate::wheel::contents::Entry;
 
 /// Within a few per cent of the size that Python's own level gives, at several times its speed.

@@ -17,10 +17,10 @@ use super::name::Release;
 use super::plugins::{self, Plugin};
 use super::tag::Tag;
 use super::{base, loader};
-use crate::context::FileNode;
 use crate::digest::Digest;
 use crate::elf::{self, Edits, HostCode};
 use crate::error::Problem;
+use crate::files::FileNode;
 use crate::paths::{folder_of, origin_relative};
 
 pub const RUNTIME: &str = include_str!("runtime.py");

@@ -16,8 +16,8 @@ use super::assemble::Foundation;
 use super::contents::{Contents, Entry};
 use super::manifest::Manifest;
 use super::name::{Release, normal_project, normal_version};
-use crate::context::KnownFiles;
 use crate::error::Problem;
+use crate::files::KnownFiles;
 
 const ORIGIN: &str = "the project";
 

@@ -9,9 +9,9 @@ use anyhow::Result;
 
 use super::{ORIGIN, ProjectFolder};
 use crate::atomic::DRAFT_PREFIX;
-use crate::context::{KnownFiles, Patterns, Sighting, Stamp};
 use crate::elf::has_native_name;
 use crate::error::Problem;
+use crate::files::{KnownFiles, Patterns, Sighting, Stamp};
 use crate::wheel::contents::{Contents, Entry};
 
 const MOST_FILES: usize = 500_000;

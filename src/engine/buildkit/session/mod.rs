@@ -32,8 +32,8 @@ use self::rpc::{Answers, Call, Reply};
 use super::Layout;
 use super::connection::{CONNECTION_WINDOW, LARGEST_MESSAGE, STREAM_WINDOW};
 use super::wire::Data;
-use crate::context::{Filter, Folder, SentLog};
 use crate::digest::Digest;
+use crate::files::{Filter, Folder, SentLog};
 use crate::registry::Keychain;
 
 /// The daemon calls only the methods that a session announces.
@@ -118,7 +118,7 @@ impl Session {
         lock(&self.state).offer.folders.get(name).cloned()
     }
 
-    /// The [`Survey`](crate::context::Survey) of the files that were listed for this request.
+    /// The [`Survey`](crate::files::Survey) of the files that were listed for this request.
     pub fn listing(&self, name: &str, filter: &Filter) -> Option<Digest> {
         *lock(&self.state).listings.get(&(name.to_owned(), filter.clone()))?
     }

@@ -13,9 +13,9 @@ use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use super::rpc::Answers;
-use crate::context::{Content, Entry, Filter, Folder, Listed, SentLog, Survey, walk};
 use crate::digest::Digest;
 use crate::engine::buildkit::wire::{Packet, Stat, mode};
+use crate::files::{Content, Entry, Filter, Folder, Listed, SentLog, Survey, walk};
 
 const CHUNK: usize = 128 << 10;
 const BATCH: usize = 32 << 10;

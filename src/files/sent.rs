@@ -132,7 +132,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::context::Content;
+    use crate::files::Content;
 
     #[test]
     fn a_file_is_safe_while_its_size_and_time_have_meant_one_content() {

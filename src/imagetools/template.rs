@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::syntax::{self, Block, Node, Pipeline, Term};
 use super::value::Value;
 use crate::error::Problem;
-use crate::registry::manifest::indented_json;
+use crate::registry::indented_json;
 
 const FUNCTIONS: &str = "and, eq, index, json, len, ne, not, or, print, printf and println";
 

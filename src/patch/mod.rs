@@ -10,8 +10,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use self::parse::{Action, FileDiff};
-use crate::context::{FileNode, Node, Tree};
 use crate::error::{Place, Problem, SourceFile};
+use crate::files::{FileNode, Node, Tree};
 use crate::store::Store;
 use crate::units;
 
