@@ -141,7 +141,7 @@ pub fn build(
     let printed = bakefile.printed.clone();
     let plan = Plan::new(bakefile, &running.only, &running.rebuild)?;
     let options = Options {
-        purpose: if running.dry_run { Purpose::Forecast } else { Purpose::Build },
+        purpose: if running.dry_run { Purpose::DryRun } else { Purpose::Build },
         execution: running.execution.unwrap_or(execution),
         step_limit: running.jobs.map(NonZeroUsize::get),
         skip_unchanged: running.skip_unchanged.unwrap_or(flavour == Flavour::Matrix),
@@ -158,7 +158,7 @@ pub fn build(
 
     let outcomes = finished.outcomes();
     if running.dry_run {
-        ui::print(summary::forecast(&outcomes))?;
+        ui::print(summary::dry_run(&outcomes))?;
     } else if session.mode.shows_summary() {
         match flavour {
             Flavour::Bake => summary::totals(&outcomes, finished.elapsed),

@@ -87,7 +87,7 @@ impl<'a> Session<'a> {
         let (stopwatch, began) = (Instant::now(), SystemTime::now());
         let max_size = store_limit(environment)?;
         let (store, is_dry) =
-            (open_store(environment)?, matches!(options.purpose, Purpose::Forecast));
+            (open_store(environment)?, matches!(options.purpose, Purpose::DryRun));
         let store = Arc::new(if is_dry { store.for_dry_run() } else { store });
         raise_open_file_limit();
         let caches = &self.args.result_cache;
@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
         options.targets.wants_raw_status = self.mode == Mode::Rawjson;
 
         let mode = match (&options.purpose, self.mode) {
-            (Purpose::Forecast, _) => Mode::Quiet,
+            (Purpose::DryRun, _) => Mode::Quiet,
             // The terminal will be the container's.
             (Purpose::Shell(..), Mode::Auto | Mode::Tty) => Mode::Plain,
             (_, mode) => mode,

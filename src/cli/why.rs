@@ -32,7 +32,7 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let session = Session::new(args.session, &environment)?;
-    let finished = session.run(Plan::new(bakefile, &[], &[])?, Options::new(Purpose::Forecast))?;
-    ui::print(summary::forecast(&finished.outcomes()))?;
+    let finished = session.run(Plan::new(bakefile, &[], &[])?, Options::new(Purpose::DryRun))?;
+    ui::print(summary::dry_run(&finished.outcomes()))?;
     Ok(finished.conclude())
 }

@@ -5,13 +5,13 @@ pub const PRELUDE: &str = include_str!("prelude.sh");
 
 /// What `greet` prints.
 #[derive(Clone, Copy, Default)]
-pub struct Greeting {
+pub struct StartupReport {
     pub owner: (u32, u32),
     pub oom_kills: u32,
 }
 
-impl Greeting {
-    /// The greeting in `said`, once its line is complete.
+impl StartupReport {
+    /// The startup report in `said`, once its line is complete.
     pub fn find(said: &str) -> Option<Self> {
         let (line, _) = said.split_once("vbake-ready ")?.1.split_once('\n')?;
         let mut numbers = line.split(' ').map(|number| number.parse().ok());

@@ -18,7 +18,7 @@ use crate::digest::Digest;
 pub struct KnownFiles(HashMap<String, (Stamp, Digest)>);
 
 /// A file that has been listed, and not yet read.
-pub struct Sighting {
+pub struct ListedFile {
     /// What it is known by from one run to the next.
     pub name: String,
     pub location: PathBuf,
@@ -28,8 +28,8 @@ pub struct Sighting {
 
 impl KnownFiles {
     /// Describes `files`, whose listing began at `listed`, and from then on knows only them.
-    pub fn hash(&mut self, files: &[Sighting], listed: SystemTime) -> io::Result<Vec<FileNode>> {
-        let node = |file: &Sighting| {
+    pub fn hash(&mut self, files: &[ListedFile], listed: SystemTime) -> io::Result<Vec<FileNode>> {
+        let node = |file: &ListedFile| {
             let (sha256, size) = match self.0.get(&file.name) {
                 Some(&(stamp, digest)) if stamp == file.stamp => (digest, stamp.size()),
                 _ => Digest::of_file(&file.location)?,

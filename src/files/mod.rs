@@ -10,12 +10,12 @@ mod tree;
 mod walk;
 
 pub use folder::{Content, Entry, Folder, Opener};
-pub use known::{KnownFiles, Sighting};
+pub use known::{KnownFiles, ListedFile};
 pub use patterns::Patterns;
 pub use scan::{Listing, Selection};
 pub use sent::{Listed, SentFiles, SentLog};
 pub use stamp::Stamp;
 pub use tree::{FileNode, Node, Tree};
-pub use walk::{Filter, Survey, walk};
+pub use walk::{Filter, WalkStamp, walk};
 
 pub use crate::paths::clean_path;

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::{IntoParallelIterator, ParallelIterator};
 use sha2::{Digest as _, Sha256};
 
-use super::known::{KnownFiles, Sighting};
+use super::known::{KnownFiles, ListedFile};
 use super::patterns::{Pattern, Patterns, Verdict};
 use super::stamp::Stamp;
 use super::tree::{Node, Tree};
@@ -153,7 +153,7 @@ impl Listing {
                 Entry::Folder => tree.insert(name, Node::Folder)?,
                 Entry::Link(ref target) => tree.insert(name, Node::Link(target.clone()))?,
                 Entry::File { stamp, executable } => {
-                    files.push(Sighting {
+                    files.push(ListedFile {
                         name,
                         location: self.root.join(path),
                         stamp,

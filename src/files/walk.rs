@@ -48,19 +48,19 @@ impl Filter {
 }
 
 /// Stands for the entries of a walk without reading them: it changes when any file is touched.
-pub struct Survey {
+pub struct WalkStamp {
     hashing: Hashing<io::Sink>,
     /// When a file last changed, in nanoseconds.
     pub latest_change: i64,
 }
 
-impl Default for Survey {
+impl Default for WalkStamp {
     fn default() -> Self {
         Self { hashing: Hashing::new(io::sink()), latest_change: 0 }
     }
 }
 
-impl Survey {
+impl WalkStamp {
     pub fn add(&mut self, entry: &Entry) -> io::Result<()> {
         // A folder's times move whenever an ignored file in it comes or goes.
         let is_folder = entry.file_type() == FileType::Directory;

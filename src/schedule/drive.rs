@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::graph::{Ending, Graph};
-use super::slots::{Slots, Ticket};
+use super::slots::{SlotRequester, Slots};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnFailure {
@@ -19,7 +19,7 @@ pub enum OnFailure {
 /// Does the steps' work.
 pub trait Worker {
     /// The work of one step, which says whether it succeeded. Dropping it cancels it.
-    fn start(&self, id: usize, ticket: Ticket) -> BoxFuture<'static, bool>;
+    fn start(&self, id: usize, ticket: SlotRequester) -> BoxFuture<'static, bool>;
 
     /// Called once for every step, after its work has returned or been dropped.
     fn ended(&self, id: usize, ending: Ending);

@@ -16,7 +16,7 @@ pub use budget::Budget;
 pub use demand::{Demand, Resources};
 pub use drive::{OnFailure, Worker, drive};
 pub use graph::{Ending, Graph, Task};
-pub use slots::{Grant, Slots, Ticket};
+pub use slots::{Reservation, SlotRequester, Slots};
 
 #[cfg(test)]
 mod tests;

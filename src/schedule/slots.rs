@@ -106,7 +106,7 @@ impl Slots {
         });
     }
 
-    pub(super) fn ticket(self: &Arc<Self>, step: usize) -> Ticket {
+    pub(super) fn ticket(self: &Arc<Self>, step: usize) -> SlotRequester {
         if self.steps[step].contends {
             let mut state = self.lock();
             if state.undecided.is_empty() {
@@ -114,7 +114,7 @@ impl Slots {
             }
             state.undecided.insert(step);
         }
-        Ticket { slots: self.clone(), step }
+        SlotRequester { slots: self.clone(), step }
     }
 
     pub(super) fn retire(&self, step: usize) {
@@ -174,14 +174,14 @@ impl Slots {
 }
 
 /// A step's right to ask for slots, as often as it needs to.
-pub struct Ticket {
+pub struct SlotRequester {
     slots: Arc<Slots>,
     step: usize,
 }
 
-impl Ticket {
+impl SlotRequester {
     /// Waits for room. Gives nothing if no host that is left could ever hold `demand`.
-    pub async fn reserve(&self, demand: Demand) -> Option<Grant> {
+    pub async fn reserve(&self, demand: Demand) -> Option<Reservation> {
         let (reply, mut placed) = oneshot::channel();
         let (id, grace_ends) = self.slots.update(|state| {
             state.undecided.remove(&self.step);
@@ -193,7 +193,7 @@ impl Ticket {
         let mut wake = grace_ends;
         loop {
             if let Ok(placement) = tokio::time::timeout_at(wake.into(), &mut placed).await {
-                return Some(Grant { placement: placement.ok()?, _request: request });
+                return Some(Reservation { placement: placement.ok()?, _request: request });
             }
             // A grace ends by the clock, so someone who is waiting has to look.
             if !self.slots.lock().undecided.is_empty() {
@@ -210,7 +210,7 @@ impl Ticket {
 }
 
 /// Room on a host, until it is dropped.
-pub struct Grant {
+pub struct Reservation {
     pub placement: Placement,
     _request: Request,
 }

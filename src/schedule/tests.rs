@@ -281,7 +281,7 @@ struct Fake {
 }
 
 impl Worker for Fake {
-    fn start(&self, id: usize, _: Ticket) -> BoxFuture<'static, bool> {
+    fn start(&self, id: usize, _: SlotRequester) -> BoxFuture<'static, bool> {
         match id {
             0 => async { false }.boxed(),
             _ => self.first_ended.clone().cancelled_owned().map(|()| true).boxed(),

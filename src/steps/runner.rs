@@ -17,7 +17,7 @@ use crate::bakefile::Kind;
 use crate::environment::Environment;
 use crate::event::{Event, Events, Outcome, PlannedStep, StepEvent};
 use crate::plan::{Intent, Node, Plan};
-use crate::schedule::{self, Ending, Graph, OnFailure, Slots, Task, Ticket, Worker};
+use crate::schedule::{self, Ending, Graph, OnFailure, SlotRequester, Slots, Task, Worker};
 use crate::store::{History, SharedCaches, Store};
 
 /// What a step that has never run is taken to last, so that long chains still start first.
@@ -36,7 +36,7 @@ pub enum Execution {
 pub enum Purpose {
     Build,
     /// Find out what would run, and change nothing.
-    Forecast,
+    DryRun,
     /// Build what this job needs, then hand its container to the user.
     Shell(String, job::Terminal),
 }
@@ -148,14 +148,14 @@ impl Run {
         Ok((Arc::new(run), graph))
     }
 
-    pub fn is_forecast(&self) -> bool {
-        matches!(self.options.purpose, Purpose::Forecast)
+    pub fn is_dry_run(&self) -> bool {
+        matches!(self.options.purpose, Purpose::DryRun)
     }
 
     /// Removes the containers of runs on this store that died without doing so.
     async fn sweep(&self) {
         let mut definitions = self.plan.bakefile().steps.values();
-        if self.is_forecast() || !definitions.any(|definition| definition.kind() == Kind::Job) {
+        if self.is_dry_run() || !definitions.any(|definition| definition.kind() == Kind::Job) {
             return;
         }
         let count = self.fleet.sweep(&self.store).await;
@@ -172,7 +172,7 @@ struct Crew {
 }
 
 impl Worker for Crew {
-    fn start(&self, id: usize, ticket: Ticket) -> BoxFuture<'static, bool> {
+    fn start(&self, id: usize, ticket: SlotRequester) -> BoxFuture<'static, bool> {
         let step = self.steps[id].clone();
         async move { step.attempt(ticket, Box::pin(super::perform(&step))).await }.boxed()
     }

@@ -8,7 +8,7 @@ use super::runner::Purpose;
 use super::step::Step;
 use super::target::Postponed;
 use crate::engine::docker::Existing;
-use crate::engine::host::{Capacity, Container, ContainerSpec, Image, Tenant};
+use crate::engine::host::{Capacity, Container, ContainerSpec, Creator, Image};
 use crate::error::{Fault, Problem};
 use crate::schedule::{Demand, Resources};
 use crate::units;
@@ -128,7 +128,7 @@ impl Workplace {
         let cores = self.most_cores.into_iter().chain(usual).fold(share, usize::min);
         let (mut spec, waiter) = (self.spec.clone(), step.clone());
         spec.on_wait = Some(Arc::new(move |why| waiter.reporter.activity(why)));
-        spec.tenant = Tenant {
+        spec.creator = Creator {
             store: store.identity()?,
             run: store.run_id().into(),
             step: step.name().into(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::ingredients::Ingredients;
+use super::key_parts::KeyParts;
 use super::{Store, absent_as_none, records};
 use crate::digest::Digest;
 use crate::files::{Node, Stamp};
@@ -21,11 +21,13 @@ const LEDGERS: &str = "ledgers";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
-    pub ingredients: Option<Ingredients>,
+    #[serde(rename = "ingredients")]
+    pub key_parts: Option<KeyParts>,
     /// How long it worked, without waiting, the last time that it really ran.
     pub seconds: Option<f64>,
     pub peak_memory: Option<u64>,
-    pub throttle: Option<Throttle>,
+    #[serde(rename = "throttle")]
+    pub job_limit: Option<JobLimit>,
 }
 
 impl History {
@@ -36,7 +38,7 @@ impl History {
 
 /// How few compile jobs it took for a job to fit its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Throttle {
+pub struct JobLimit {
     pub memory: Option<u64>,
     pub compile_jobs: usize,
 }

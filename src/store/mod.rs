@@ -6,7 +6,7 @@
 
 mod blobs;
 mod history;
-mod ingredients;
+mod key_parts;
 mod lease;
 mod lock;
 mod prune;
@@ -21,8 +21,8 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 
-pub use self::history::{History, Ledger, Published, Throttle};
-pub use self::ingredients::Ingredients;
+pub use self::history::{History, JobLimit, Ledger, Published};
+pub use self::key_parts::KeyParts;
 use self::lease::Lease;
 pub use self::lock::Lock;
 pub use self::prune::Retention;

@@ -16,7 +16,7 @@ use crate::files::Tree;
 pub(super) const RESULTS: &str = "results";
 pub(super) const NOTES: &str = "notes";
 
-/// What a step made from one set of ingredients.
+/// What a step made from one set of key parts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stored {
     /// The step that first made it, for listings.

@@ -145,18 +145,18 @@ fn a_later_format_is_refused_untouched() {
 fn an_explanation_names_the_file_and_the_attribute() {
     let folder = TempDir::new().unwrap();
     let store = Store::open(folder.path()).unwrap();
-    let ingredients = |target: &str, flags: &str| {
+    let key_parts = |target: &str, flags: &str| {
         let mut tree = Tree::default();
         tree.insert("a.h".into(), Node::Link(target.into())).unwrap();
-        let mut ingredients = Ingredients::new("test");
-        ingredients.add_digest("inputs", store.save_tree(&tree).unwrap());
-        ingredients.add_attributes(&serde_json::json!({"env": {"FLAGS": flags}})).unwrap();
-        ingredients
+        let mut key_parts = KeyParts::new("test");
+        key_parts.add_digest("inputs", store.save_tree(&tree).unwrap());
+        key_parts.add_attributes(&serde_json::json!({"env": {"FLAGS": flags}})).unwrap();
+        key_parts
     };
-    let before = ingredients("x", "-O2");
+    let before = key_parts("x", "-O2");
     assert_eq!(store.explain(&before, &before).unwrap(), None);
     assert_eq!(
-        store.explain(&before, &ingredients("y", "-O3")).unwrap().unwrap(),
+        store.explain(&before, &key_parts("y", "-O3")).unwrap().unwrap(),
         "attribute `env.FLAGS` changed; inputs: `a.h` changed"
     );
 }

@@ -67,7 +67,7 @@ pub fn failures(outcomes: &[&Outcome]) {
 }
 
 /// For `--dry-run` and `vbake why`: what would become of each step.
-pub fn forecast(outcomes: &[&Outcome]) -> String {
+pub fn dry_run(outcomes: &[&Outcome]) -> String {
     let width = outcomes.iter().map(|outcome| outcome.name.len()).max().unwrap_or_default();
     let line = |step: &&Outcome| {
         let verdict = if step.status == Status::Cached { "cached: " } else { "" };

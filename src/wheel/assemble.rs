@@ -19,7 +19,7 @@ use crate::units;
 const GENERATED: &str = "vbake";
 
 /// What a wheel is before anything is added: a project's files, or a base wheel's.
-pub struct Foundation {
+pub struct BaseContents {
     pub release: Release,
     pub(super) build: Option<String>,
     /// The tag of a base wheel.
@@ -31,9 +31,9 @@ pub struct Foundation {
     pub(super) manifest: Manifest,
 }
 
-/// What is added to a [`Foundation`], and how.
+/// What is added to a [`BaseContents`], and how.
 #[derive(Default)]
-pub struct Recipe {
+pub struct Additions {
     pub plugins: Vec<Plugin>,
     pub by_suffix: bool,
     pub files: Contents,
@@ -56,9 +56,9 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    pub fn new(foundation: Foundation, recipe: Recipe) -> Result<Self> {
-        let Foundation { release, build, tag: base_tag, metadata, mut contents, mut manifest } =
-            foundation;
+    pub fn new(base_contents: BaseContents, recipe: Additions) -> Result<Self> {
+        let BaseContents { release, build, tag: base_tag, metadata, mut contents, mut manifest } =
+            base_contents;
         let mut warnings = Vec::new();
         let placed = plugins::place(&recipe.plugins, recipe.by_suffix, &mut contents)?;
         if base_tag.is_none() {
@@ -160,7 +160,7 @@ fn add_loader(
     contents: &mut Contents,
     manifest: &mut Manifest,
     release: &Release,
-    recipe: &Recipe,
+    recipe: &Additions,
 ) -> Result<()> {
     // The loader of a base wheel does not know the new variants.
     let inherited = manifest.loader.take();

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
 
 use super::archive::{Archive, Member};
-use super::assemble::Foundation;
+use super::assemble::BaseContents;
 use super::contents::{Contents, Entry, Source};
 use super::manifest::{self, Manifest};
 use super::name::{Release, WheelName, normal_version};
@@ -25,7 +25,7 @@ pub fn unpack_base(
     name: &str,
     version: Option<&str>,
     scratch: &Path,
-) -> Result<Foundation> {
+) -> Result<BaseContents> {
     let wheel_name: WheelName = name.parse()?;
     let version = version.map(normal_version).transpose()?;
     let file = fs_err::File::open(path)?.into_file();
@@ -39,7 +39,7 @@ pub fn unpack_base(
 }
 
 /// The wheel that is the result of `job`: one `.whl` file, or all that one would unpack to.
-pub fn of_job(job: &str, files: &Contents, scratch: &Path) -> Result<Foundation> {
+pub fn of_job(job: &str, files: &Contents, scratch: &Path) -> Result<BaseContents> {
     let is_info = |path: &&str| path.ends_with(".dist-info") && !path.contains('/');
     let infos = files.iter().filter_map(|(path, _)| path.strip_suffix("/WHEEL")).filter(is_info);
     let wheels = files.iter().filter(|(path, _)| path.ends_with(".whl"));
@@ -59,7 +59,7 @@ pub fn of_job(job: &str, files: &Contents, scratch: &Path) -> Result<Foundation>
 }
 
 /// RECORD is not consulted, as the job's ELF edits come after it.
-fn read_unpacked(files: &Contents, info: &str) -> Result<Foundation> {
+fn read_unpacked(files: &Contents, info: &str) -> Result<BaseContents> {
     let mut files = files.clone();
     let mut take = |name: &str| {
         let entry = files.remove(&format!("{info}/{name}"));
@@ -79,7 +79,7 @@ fn read_unpacked(files: &Contents, info: &str) -> Result<Foundation> {
             .add(renamed(path, info.trim_end_matches(".dist-info"), &release), entry.clone())?;
     }
     let (build, tag) = (record::headers(&wheel, "Build").next().map(Into::into), Tag::union(&tags));
-    Ok(Foundation { release, build, tag, metadata, contents, manifest: Manifest::default() })
+    Ok(BaseContents { release, build, tag, metadata, contents, manifest: Manifest::default() })
 }
 
 fn unpack(
@@ -87,7 +87,7 @@ fn unpack(
     name: WheelName,
     version: Option<String>,
     scratch: &Path,
-) -> Result<Foundation> {
+) -> Result<BaseContents> {
     let old_info = archive.dist_info()?;
     let info_path = |file: &str| format!("{old_info}/{file}");
     let release = Release { version: version.unwrap_or(name.release.version), ..name.release };
@@ -132,7 +132,14 @@ fn unpack(
     if let Some(path) = rows.keys().filter(|path| !path.starts_with(old_info)).find(is_missing) {
         bail!("its RECORD lists `{path}`, which it does not hold");
     }
-    Ok(Foundation { release, build: name.build, tag: Some(name.tag), metadata, contents, manifest })
+    Ok(BaseContents {
+        release,
+        build: name.build,
+        tag: Some(name.tag),
+        metadata,
+        contents,
+        manifest,
+    })
 }
 
 fn extract(archive: &Archive, member: &Member, path: &Path) -> Result<FileNode> {

@@ -19,7 +19,7 @@ mod tag;
 mod tagging;
 
 pub use archive::{DEFAULT_LEVEL, Index, Packing, Written};
-pub use assemble::{Assembly, Foundation, Recipe};
+pub use assemble::{Additions, Assembly, BaseContents};
 pub use audit::{Audit, audit};
 pub use base::unpack_base;
 pub use contents::{Contents, Entry, Source};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
-use super::assemble::Recipe;
+use super::assemble::Additions;
 use super::contents::{Contents, Entry, split_extensions};
 use super::manifest::Manifest;
 use super::tag::{self, Evidence, Native, Tag};
@@ -18,7 +18,7 @@ const MANYLINUX: &str = "manylinux";
 pub fn choose(
     contents: &Contents,
     manifest: &Manifest,
-    recipe: &Recipe,
+    recipe: &Additions,
     base: Option<&Tag>,
     metadata: &str,
     warnings: &mut Vec<Problem>,
@@ -33,7 +33,7 @@ pub fn choose(
     if !is_asked && (recipe.tag.is_some() || !recipe.wants_manylinux) {
         return Ok(settle(&evidence, recipe, derive)?);
     }
-    let plain = settle(&evidence, &Recipe::default(), derive)?;
+    let plain = settle(&evidence, &Additions::default(), derive)?;
     let problem = match evidence.manylinux() {
         Ok(platforms) => return Ok(Tag { platforms, ..plain }),
         Err(fault) => Problem::failed(format!("no manylinux tag is true, as {fault}"))
@@ -52,7 +52,7 @@ pub fn choose(
 fn natives(
     contents: &Contents,
     manifest: &Manifest,
-    recipe: &Recipe,
+    recipe: &Additions,
     base: Option<&Tag>,
 ) -> Result<Vec<Native>> {
     let roles = manifest.roles();
@@ -84,7 +84,7 @@ fn natives(
 
 fn settle(
     evidence: &Evidence,
-    recipe: &Recipe,
+    recipe: &Additions,
     derive: impl Fn() -> Result<Tag, Problem>,
 ) -> Result<Tag, Problem> {
     let place = recipe.tag.as_ref().and_then(|(_, place)| place.clone());

@@ -43,14 +43,14 @@ pub struct Request {
 
 /// Where the result goes.
 #[derive(Clone, Default)]
-pub struct Delivery {
+pub struct Exports {
     pub exporters: Vec<Backend>,
     pub cache_exports: Vec<Backend>,
     /// Leave no entry in the builder's history.
     pub internal: bool,
 }
 
-impl Delivery {
+impl Exports {
     pub fn internal() -> Self {
         Self { internal: true, ..Self::default() }
     }
@@ -75,7 +75,7 @@ impl Build {
         connection: Arc<Connection>,
         session: &str,
         request: &Request,
-        delivery: &Delivery,
+        delivery: &Exports,
     ) -> Self {
         let id = super::fresh_id();
         let mut frontend = request.clone();

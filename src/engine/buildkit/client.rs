@@ -8,7 +8,7 @@ use anyhow::Result;
 use bollard_buildkit_proto::moby::buildkit::v1::frontend::PongResponse;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::build::{Build, Delivery, Request};
+use super::build::{Build, Exports, Request};
 use super::connection::Connection;
 use super::failure::explain;
 use super::session::Session;
@@ -101,7 +101,7 @@ impl Client {
         &self,
         session: &Session,
         request: &Request,
-        delivery: &Delivery,
+        delivery: &Exports,
     ) -> Result<Build> {
         Ok(Build::open(&self.name, self.connection().await?, session.id(), request, delivery))
     }
@@ -160,7 +160,7 @@ impl Client {
             self.connection().await?,
             "",
             &Request::default(),
-            &Delivery::internal(),
+            &Exports::internal(),
         );
         let ping = build.ask("/moby.buildkit.v1.frontend.LLBBridge/Ping", ());
         let pong = tokio::time::timeout(self.deadline, ping).await.map_err(|_| self.silent())?;

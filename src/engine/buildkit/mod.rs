@@ -13,10 +13,10 @@ mod solved;
 mod status;
 mod wire;
 
-pub use build::{Build, Delivery, Request};
+pub use build::{Build, Exports, Request};
 pub use client::{Client, Features};
 pub use layout::Layout;
-pub use session::{Arrival, ArrivalKind, Inbox, Offer, Sink};
+pub use session::{Arrival, ArrivalKind, Attachables, Inbox, Sink};
 pub use sharing::Sessions;
 pub use solved::{Solved, Source};
 pub use status::{Base64, Log, Status, Transfer, Vertex, Warning};

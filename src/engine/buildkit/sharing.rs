@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::build::Request;
 use super::client::Client;
-use super::session::{Line, Offer, Session};
+use super::session::{Attachables, Line, Session};
 use crate::digest::Digest;
 use crate::files::Folder;
 
@@ -33,7 +33,7 @@ impl Sessions {
 
 impl Client {
     /// Serves `offer`, and tells `request` where to find its folders.
-    pub async fn serve(&self, offer: Offer, request: &mut Request) -> Result<Sessions> {
+    pub async fn serve(&self, offer: Attachables, request: &mut Request) -> Result<Sessions> {
         // No capability tells of `local-sessionid`, but this one came in the release after it.
         if !self.features().await?.has("exec.validexitcode") {
             return self.serve_as_one(offer, request).await;
@@ -41,11 +41,11 @@ impl Client {
         let mut folders = Vec::new();
         for (name, folder) in &offer.folders {
             let folder = [(name.clone(), folder.clone())].into();
-            let offer = Offer {
+            let offer = Attachables {
                 folders: folder,
                 sent: offer.sent.clone(),
                 withheld: offer.withheld.clone(),
-                ..Offer::default()
+                ..Attachables::default()
             };
             let session = self.pooled(folders_key(&offer), offer).await?;
             request.options.insert(format!("local-sessionid:{name}"), session.id().into());
@@ -58,7 +58,11 @@ impl Client {
 
     /// An older daemon reads folders only from a build's own session, so builds with the same
     /// folders and secrets share all of one.
-    async fn serve_as_one(&self, mut offer: Offer, request: &mut Request) -> Result<Sessions> {
+    async fn serve_as_one(
+        &self,
+        mut offer: Attachables,
+        request: &mut Request,
+    ) -> Result<Sessions> {
         // Serving Dockerfiles under other names lets more builds share, but shows in provenance.
         let may_rename = !self.features().await?.has("exporter.image.attestations");
         let dockerfile = if may_rename { offer.folders.remove(DOCKERFILE) } else { None };
@@ -88,7 +92,7 @@ impl Client {
         })
     }
 
-    async fn pooled(&self, key: Digest, offer: Offer) -> Result<Arc<Session>> {
+    async fn pooled(&self, key: Digest, offer: Attachables) -> Result<Arc<Session>> {
         let mut pool = self.sessions.lock().await;
         if let Some(session) = pool.get(&key).filter(|session| !session.is_closed()) {
             return Ok(session.clone());
@@ -104,7 +108,7 @@ impl Client {
 }
 
 /// The daemon trusts sizes and times among folders with one key, so no two folders may share it.
-fn folders_key(offer: &Offer) -> Digest {
+fn folders_key(offer: &Attachables) -> Digest {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let generation = |folder: &Folder| Some(offer.sent.get(&folder.identity())?.generation());
     let folders =

@@ -11,7 +11,7 @@ use bollard::query_parameters::ListContainersOptions;
 
 use super::container::DockerContainer;
 use super::{DockerHost, owned};
-use crate::engine::host::{ContainerSpec, Image, Tenant};
+use crate::engine::host::{ContainerSpec, Creator, Image};
 
 const POLL: Duration = Duration::from_millis(300);
 
@@ -32,7 +32,7 @@ pub(super) async fn start_alone(
             }
             Some(container) if others.is_empty() => return Ok(container),
             // Both started at once. The run with the lower id waits, and the other gives way.
-            both => started = both.filter(|_| others.iter().all(|run| *run > spec.tenant.run)),
+            both => started = both.filter(|_| others.iter().all(|run| *run > spec.creator.run)),
         }
         spec.report_wait("another run is using its `caches`");
         tokio::time::sleep(POLL).await;
@@ -47,6 +47,6 @@ async fn other_runs(host: &DockerHost, spec: &ContainerSpec) -> Result<Vec<Strin
     let filters = Some(HashMap::from([("volume".to_owned(), volumes)]));
     let options = ListContainersOptions { filters, ..Default::default() };
     let running = host.call(host.docker.list_containers(Some(options))).await?;
-    let runs = running.into_iter().filter_map(|other| other.labels?.remove(Tenant::RUN_LABEL));
-    Ok(runs.filter(|run| *run != spec.tenant.run).collect())
+    let runs = running.into_iter().filter_map(|other| other.labels?.remove(Creator::RUN_LABEL));
+    Ok(runs.filter(|run| *run != spec.creator.run).collect())
 }

@@ -12,11 +12,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::exec::{self, Setting};
-use super::keeper::Keeper;
+use super::idle_shell::IdleShell;
 use super::{DockerHost, owned};
 use crate::engine::capture::capture;
 use crate::engine::host::{ByteStream, Command, Container, Process, Secret};
-use crate::engine::prelude::{Greeting, PRELUDE};
+use crate::engine::prelude::{PRELUDE, StartupReport};
 
 /// How long after a command is killed its container may yet turn out to have stopped with it.
 const STOP_LAG: Duration = Duration::from_millis(500);
@@ -38,13 +38,13 @@ pub(super) struct DockerContainer {
     pub setting: Setting,
     pub workdir: String,
     pub host_folders: Vec<String>,
-    pub greeting: Greeting,
+    pub startup: StartupReport,
     /// The first lives as long as the job's place in the container does.
-    pub keepers: Vec<Keeper>,
+    pub idle_shells: Vec<IdleShell>,
 }
 
 impl DockerContainer {
-    /// Starts a keeper that runs `script`, with `input` waiting for it. `doing` completes
+    /// Starts a idle shell that runs `script`, with `input` waiting for it. `doing` completes
     /// "cannot ..." if it fails.
     pub(super) async fn keep(
         &mut self,
@@ -53,20 +53,20 @@ impl DockerContainer {
         arguments: &[&str],
         input: &[u8],
         doing: &str,
-    ) -> Result<Greeting> {
+    ) -> Result<StartupReport> {
         let command = Command::script(&format!("{PRELUDE}{script}"), arguments.iter().copied());
         let command = Command { stdin: true, ..command };
         let mut process = exec::spawn(&self.host, &self.id, setting, command).await?;
         process.input.write_all(input).await?;
         process.input.flush().await?;
-        let (keeper, greeting) = Keeper::meet(process.input, process.output, doing).await?;
-        self.keepers.push(keeper);
-        Ok(greeting)
+        let (idle_shell, startup) = IdleShell::meet(process.input, process.output, doing).await?;
+        self.idle_shells.push(idle_shell);
+        Ok(startup)
     }
 
     /// Passes each secret through a pipe, so that it is in no command line or configuration.
     pub(super) async fn add_secrets(&mut self, secrets: &[Secret]) -> Result<()> {
-        let (user, group) = self.greeting.owner;
+        let (user, group) = self.startup.owner;
         let owner = format!("{user}:{group}");
         for Secret { id, value } in secrets {
             let (size, doing) = (value.len().to_string(), format!("place the secret `{id}`"));
@@ -83,7 +83,7 @@ impl Container for DockerContainer {
     }
 
     fn owner(&self) -> (u32, u32) {
-        self.greeting.owner
+        self.startup.owner
     }
 
     fn host_folders(&self) -> &[String] {
@@ -91,7 +91,7 @@ impl Container for DockerContainer {
     }
 
     async fn spawn(&self, command: Command) -> Result<Process> {
-        let stopped = self.keepers[0].ended().clone();
+        let stopped = self.idle_shells[0].ended().clone();
         let vanished = exec::vanished(&self.host);
         let process = match exec::spawn(&self.host, &self.id, &self.setting, command).await {
             Err(_) if stopped.is_cancelled() => return Err(vanished.into()),
@@ -135,20 +135,20 @@ impl Container for DockerContainer {
     async fn ran_out_of_memory(&self) -> bool {
         let command = Command::script(&format!("{PRELUDE}greet"), [""; 0]);
         let Ok(answer) = capture(self, command).await else { return false };
-        let now = Greeting::find(&String::from_utf8_lossy(&answer.stdout));
-        now.is_some_and(|now| now.oom_kills > self.greeting.oom_kills)
+        let now = StartupReport::find(&String::from_utf8_lossy(&answer.stdout));
+        now.is_some_and(|now| now.oom_kills > self.startup.oom_kills)
     }
 }
 
 impl Drop for DockerContainer {
     fn drop(&mut self) {
         let (host, id) = (self.host.clone(), self.id.clone());
-        let (keepers, is_owned) = (std::mem::take(&mut self.keepers), self.is_owned);
+        let (idle_shells, is_owned) = (std::mem::take(&mut self.idle_shells), self.is_owned);
         self.host.cleanups.spawn(async move {
             if is_owned {
                 return owned::remove(host, id).await;
             }
-            futures::future::join_all(keepers.into_iter().map(Keeper::dismiss)).await;
+            futures::future::join_all(idle_shells.into_iter().map(IdleShell::dismiss)).await;
         });
     }
 }

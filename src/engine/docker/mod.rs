@@ -1,11 +1,11 @@
 //! A Docker engine as a [`Host`]. Nothing is mounted from this machine, so it may be remote.
 
-mod borrowed;
 mod caches;
 mod container;
 mod exec;
+mod existing;
+mod idle_shell;
 mod images;
-mod keeper;
 mod moving;
 mod owned;
 
@@ -19,9 +19,9 @@ use bollard::errors::Error as DockerError;
 use bollard::query_parameters::{ListContainersOptions, PruneVolumesOptions};
 use tokio_util::task::TaskTracker;
 
-pub use self::borrowed::Existing;
+pub use self::existing::Existing;
 use super::endpoint::{ApiVersion, Endpoint};
-use super::host::{Capacity, Container, ContainerSpec, Host, Image, ImageContent, Tenant, within};
+use super::host::{Capacity, Container, ContainerSpec, Creator, Host, Image, ImageContent, within};
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::registry::Keychain;
@@ -151,11 +151,11 @@ impl Host for DockerHost {
         store: &str,
         is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
     ) -> Result<usize> {
-        let filters = Some(with_label(&format!("{}={store}", Tenant::STORE_LABEL)));
+        let filters = Some(with_label(&format!("{}={store}", Creator::STORE_LABEL)));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let listed = self.call(self.docker.list_containers(Some(options))).await?;
         let abandoned = listed.into_iter().filter_map(|container| {
-            let run = container.labels.as_ref()?.get(Tenant::RUN_LABEL)?;
+            let run = container.labels.as_ref()?.get(Creator::RUN_LABEL)?;
             container.id.filter(|_| !is_live(run))
         });
         let abandoned: Vec<String> = abandoned.collect();

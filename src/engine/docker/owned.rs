@@ -14,11 +14,11 @@ use bollard::query_parameters::{
 
 use super::container::DockerContainer;
 use super::exec::{self, Setting};
-use super::keeper::Keeper;
+use super::idle_shell::IdleShell;
 use super::{CACHE_LABEL, DockerHost};
 use crate::engine::capture::capture;
-use crate::engine::host::{Command, ContainerSpec, Device, Image, Tenant};
-use crate::engine::prelude::{Greeting, PRELUDE};
+use crate::engine::host::{Command, ContainerSpec, Creator, Device, Image};
+use crate::engine::prelude::{PRELUDE, StartupReport};
 use crate::error::{Fault, Problem};
 
 pub(super) async fn start(
@@ -56,8 +56,8 @@ async fn create(
         setting: Setting::default(),
         workdir: spec.workdir_or_default().into(),
         host_folders: spec.mounts.iter().map(|mount| mount.to.clone()).collect(),
-        greeting: Greeting::default(),
-        keepers: Vec::new(),
+        startup: StartupReport::default(),
+        idle_shells: Vec::new(),
     };
 
     let streams = AttachContainerOptions {
@@ -72,9 +72,9 @@ async fn create(
     let started = host.docker.start_container(&id, None).await;
     started.map_err(|error| refusal(host.endpoint.explain(error), &doing))?;
     let output = exec::chunks(host, attached.output);
-    let (keeper, greeting) = Keeper::meet(attached.input, output, &doing).await?;
-    container.keepers.push(keeper);
-    container.greeting = greeting;
+    let (idle_shell, startup) = IdleShell::meet(attached.input, output, &doing).await?;
+    container.idle_shells.push(idle_shell);
+    container.startup = startup;
     Ok(container)
 }
 
@@ -83,7 +83,7 @@ async fn create(
 async fn device_groups(container: &DockerContainer, spec: &ContainerSpec) -> Result<Vec<String>> {
     /// What a group reads as when a user namespace does not map it.
     const UNMAPPED: &str = "65534";
-    if spec.devices.is_empty() || container.greeting.owner.0 == 0 {
+    if spec.devices.is_empty() || container.startup.owner.0 == 0 {
         return Ok(Vec::new());
     }
     // A CDI name does not say where its devices are.
@@ -109,7 +109,7 @@ pub(super) async fn remove(host: DockerHost, id: String) {
 
 /// The engine makes the working folder and the caches for root, whoever the job's user is.
 async fn hand_over_folders(container: &mut DockerContainer, spec: &ContainerSpec) -> Result<()> {
-    let (user @ 1.., group) = container.greeting.owner else { return Ok(()) };
+    let (user @ 1.., group) = container.startup.owner else { return Ok(()) };
     let (owner, workdir) = (format!("{user}:{group}"), spec.workdir_or_default());
     let mut arguments = vec![owner.as_str()];
     if !spec.mounts.iter().any(|mount| Path::new(workdir).starts_with(&mount.to)) {
@@ -122,7 +122,7 @@ async fn hand_over_folders(container: &mut DockerContainer, spec: &ContainerSpec
 }
 
 fn name(spec: &ContainerSpec) -> String {
-    let step = spec.tenant.step.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+    let step = spec.creator.step.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
     format!("vbake-{step}-{:08x}", uuid::Uuid::new_v4().as_fields().0)
 }
 
@@ -138,11 +138,11 @@ fn refusal(cause: Problem, doing: &str) -> Problem {
 }
 
 fn describe(image: &Image, spec: &ContainerSpec, groups: Vec<String>) -> ContainerCreateBody {
-    let tenant = &spec.tenant;
+    let creator = &spec.creator;
     let labels = [
-        (Tenant::STORE_LABEL, &tenant.store),
-        (Tenant::RUN_LABEL, &tenant.run),
-        (Tenant::STEP_LABEL, &tenant.step),
+        (Creator::STORE_LABEL, &creator.store),
+        (Creator::RUN_LABEL, &creator.run),
+        (Creator::STEP_LABEL, &creator.step),
     ];
     let has_own_network = matches!(spec.network.as_deref(), None | Some("none"));
     ContainerCreateBody {

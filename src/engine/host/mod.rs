@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 pub use self::container::{ByteStream, Command, Container, Output, Process};
 pub use self::image::{Image, ImageContent, is_local_name, same_platform};
-pub use self::spec::{CacheVolume, ContainerSpec, Device, HostFolder, Secret, Tenant};
+pub use self::spec::{CacheVolume, ContainerSpec, Creator, Device, HostFolder, Secret};
 use super::docker::DockerHost;
 use crate::error::Problem;
 use crate::units;

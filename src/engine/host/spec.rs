@@ -7,13 +7,13 @@ use bytes::Bytes;
 
 /// Whose a container is, so that a later run can tell when it has been abandoned.
 #[derive(Clone, Debug, Default)]
-pub struct Tenant {
+pub struct Creator {
     pub store: String,
     pub run: String,
     pub step: String,
 }
 
-impl Tenant {
+impl Creator {
     pub const STORE_LABEL: &str = "vbake.store";
     pub const RUN_LABEL: &str = "vbake.run";
     pub const STEP_LABEL: &str = "vbake.step";
@@ -21,7 +21,7 @@ impl Tenant {
 
 #[derive(Clone, Default)]
 pub struct ContainerSpec {
-    pub tenant: Tenant,
+    pub creator: Creator,
     /// By default `/src`, or a fresh folder in a container that is only borrowed.
     pub workdir: Option<String>,
     pub env: Vec<(String, String)>,

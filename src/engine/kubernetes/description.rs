@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Settings;
 use super::user::User;
-use crate::engine::host::{ContainerSpec, Device, Image, Tenant};
+use crate::engine::host::{ContainerSpec, Creator, Device, Image};
 
 pub const CONTAINER: &str = "job";
 
@@ -15,7 +15,7 @@ pub const CONTAINER: &str = "job";
 const LONGEST_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 const KEPT_WHEN_FINISHED: Duration = Duration::from_secs(60);
 
-/// Process 1. It ends the pod once `$1` seconds pass without a signal from the client's keeper.
+/// Process 1. It ends the pod once `$1` seconds pass without a signal from the client's idle shell.
 const IDLE: &str = r#"
 trap 'exit 0' TERM
 trap 'wanted=1' USR1
@@ -46,14 +46,14 @@ pub struct Description<'a> {
 
 impl Description<'_> {
     pub fn job(&self, name: &str) -> Value {
-        let tenant = &self.spec.tenant;
+        let creator = &self.spec.creator;
         let labels = json!({
             "app.kubernetes.io/managed-by": "vbake",
-            Tenant::STORE_LABEL: tenant.store,
-            Tenant::RUN_LABEL: tenant.run,
+            Creator::STORE_LABEL: creator.store,
+            Creator::RUN_LABEL: creator.run,
         });
         let annotations = json!({
-            Tenant::STEP_LABEL: tenant.step,
+            Creator::STEP_LABEL: creator.step,
             // An autoscaler would otherwise throw away hours of work to save a node.
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
             "karpenter.sh/do-not-disrupt": "true",

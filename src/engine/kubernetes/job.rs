@@ -35,7 +35,7 @@ pub struct Submitted {
 
 impl Submitted {
     pub fn new(cluster: &Cluster, description: &Description<'_>) -> Result<Self> {
-        let name = name(&description.spec.tenant.step);
+        let name = name(&description.spec.creator.step);
         let job: Job = serde_json::from_value(description.job(&name))?;
         let (sender, state) = watch::channel(State::NoPod);
         let dismissed = CancellationToken::new();
@@ -182,7 +182,7 @@ async fn changes(
     Ok(stream::iter(first).chain(later).boxed())
 }
 
-/// One that cannot be deleted ends by itself, once its keeper is silent.
+/// One that cannot be deleted ends by itself, once its idle shell is silent.
 pub async fn delete(cluster: Cluster, name: String) {
     if let Ok(jobs) = cluster.server.api::<Job>().await {
         let _ = jobs.delete(&name, &DeleteParams::background()).await;

@@ -32,7 +32,7 @@ use self::user::User;
 use super::capture::capture;
 use super::docker::DockerHost;
 use super::host::{
-    Capacity, Command, Container, ContainerSpec, Device, Host, Image, ImageContent, Tenant, within,
+    Capacity, Command, Container, ContainerSpec, Creator, Device, Host, Image, ImageContent, within,
 };
 use crate::environment::Environment;
 use crate::error::{Fault, Problem};
@@ -105,7 +105,7 @@ impl Cluster {
             return Ok(numbered);
         }
         let small = ContainerSpec {
-            tenant: spec.tenant.clone(),
+            creator: spec.creator.clone(),
             on_wait: spec.on_wait.clone(),
             workdir: Some("/".into()),
             cpus: 0.1,
@@ -204,11 +204,11 @@ impl Host for Cluster {
         store: &str,
         is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
     ) -> Result<usize> {
-        let ours = ListParams::default().labels(&format!("{}={store}", Tenant::STORE_LABEL));
+        let ours = ListParams::default().labels(&format!("{}={store}", Creator::STORE_LABEL));
         let listed = self.server.api::<Job>().await?.list(&ours).await;
         let listed = listed.map_err(|error| self.server.explain(error))?;
         let abandoned = listed.into_iter().filter_map(|job| {
-            let run = job.metadata.labels.as_ref()?.get(Tenant::RUN_LABEL)?;
+            let run = job.metadata.labels.as_ref()?.get(Creator::RUN_LABEL)?;
             job.metadata.name.filter(|_| !is_live(run))
         });
         let abandoned: Vec<String> = abandoned.collect();

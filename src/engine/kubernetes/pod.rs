@@ -13,20 +13,20 @@ use super::job::Submitted;
 use super::{Cluster, transfer};
 use crate::engine::capture::collect;
 use crate::engine::host::{ByteStream, Command, Container, Process, Secret};
-use crate::engine::prelude::{Greeting, PRELUDE};
+use crate::engine::prelude::{PRELUDE, StartupReport};
 use crate::error::Problem;
 
 /// A command travels in a URL, and proxies refuse long ones.
 const LONGEST_INLINE: usize = 2500;
 
 /// Tells process 1 that the client is there, for as long as it writes.
-const KEEPER: &str = "while read -r _; do kill -s USR1 1; done; kill -s TERM 1";
+const IDLE_SHELL: &str = "while read -r _; do kill -s USR1 1; done; kill -s TERM 1";
 
 pub struct RunningPod {
     handle: PodHandle,
     workdir: String,
-    greeting: Greeting,
-    _keeper: AbortOnDropHandle<io::Result<()>>,
+    startup: StartupReport,
+    _idle_shell: AbortOnDropHandle<io::Result<()>>,
     _job: Submitted,
 }
 
@@ -36,12 +36,13 @@ impl RunningPod {
         let name = job.running(description.spec).await?;
         let handle = PodHandle { cluster: cluster.clone(), name, state: job.state.clone() };
         let fed = Command { stdin: true, ..Command::default() };
-        let (mut keeper, greeting) = tokio::try_join!(handle.spawn(KEEPER, &fed), greet(&handle))?;
+        let (mut idle_shell, startup) =
+            tokio::try_join!(handle.spawn(IDLE_SHELL, &fed), greet(&handle))?;
         let pause = description.lease / 4;
-        let _keeper = AbortOnDropHandle::new(tokio::spawn(async move {
-            let _connection = keeper.exit;
+        let _idle_shell = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _connection = idle_shell.exit;
             loop {
-                keeper.input.write_all(b"\n").await?;
+                idle_shell.input.write_all(b"\n").await?;
                 tokio::time::sleep(pause).await;
             }
         }));
@@ -50,7 +51,7 @@ impl RunningPod {
             transfer::write(&handle, &path, value.clone()).await?.success(&doing)?;
         }
         let workdir = description.spec.workdir_or_default().into();
-        Ok(Self { handle, workdir, greeting, _keeper, _job: job })
+        Ok(Self { handle, workdir, startup, _idle_shell, _job: job })
     }
 }
 
@@ -61,7 +62,7 @@ impl Container for RunningPod {
     }
 
     fn owner(&self) -> (u32, u32) {
-        self.greeting.owner
+        self.startup.owner
     }
 
     async fn spawn(&self, command: Command) -> Result<Process> {
@@ -93,13 +94,13 @@ impl Container for RunningPod {
 
     async fn ran_out_of_memory(&self) -> bool {
         self.handle.is_out_of_memory()
-            || greet(&self.handle).await.is_ok_and(|now| now.oom_kills > self.greeting.oom_kills)
+            || greet(&self.handle).await.is_ok_and(|now| now.oom_kills > self.startup.oom_kills)
     }
 }
 
-async fn greet(handle: &PodHandle) -> Result<Greeting> {
+async fn greet(handle: &PodHandle) -> Result<StartupReport> {
     let process = handle.spawn(&format!("{PRELUDE}greet"), &Command::default()).await?;
     let said = collect(process).await?.success("run a shell in the pod")?;
-    let greeting = Greeting::find(&String::from_utf8_lossy(&said));
-    Ok(greeting.ok_or(Problem::failed("the pod's shell did not answer"))?)
+    let startup = StartupReport::find(&String::from_utf8_lossy(&said));
+    Ok(startup.ok_or(Problem::failed("the pod's shell did not answer"))?)
 }

@@ -168,7 +168,7 @@ impl Fleet {
 /// Shares the engines with the machine's other vbake processes.
 fn join_budget(run: &Run, capacities: &[Option<Capacity>]) {
     let engines: Vec<_> = capacities.iter().map(|host| host.as_ref()?.engine.as_deref()).collect();
-    if run.is_forecast() || engines.iter().all(Option::is_none) {
+    if run.is_dry_run() || engines.iter().all(Option::is_none) {
         return;
     }
     let folder = run.environment.non_empty("VBAKE_BUDGET_DIR").unwrap_or(BUDGET_FOLDER);

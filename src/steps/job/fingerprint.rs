@@ -35,7 +35,7 @@ impl Fingerprint {
             most_cores: Some(1),
             ..workplace.clone()
         };
-        if step.run.is_forecast() && step.history().ingredients.is_none() {
+        if step.run.is_dry_run() && step.history().key_parts.is_none() {
             // It has not run yet, so the engine would make the volumes.
             light.spec.caches.clear();
         }

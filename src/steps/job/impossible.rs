@@ -16,7 +16,7 @@ pub async fn refuse_impossible(run: &Run) -> Result<()> {
         let (Intent::Run, Body::Job(job)) = (node.intent, &definition.body) else { continue };
         let mut refusal = lacks_host(run, &node.name, job);
         // One that has succeeded here may well be cached, and is refused later if it is not.
-        let is_new = run.histories[id].ingredients.is_none();
+        let is_new = run.histories[id].key_parts.is_none();
         let must_wait = !node.dependencies.is_empty();
         if refusal.is_none() && is_new && must_wait && declared(job) != Resources::default() {
             let Ok(capacities) = run.fleet.open(run).await else { return Ok(()) };

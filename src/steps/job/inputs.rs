@@ -15,7 +15,7 @@ use crate::steps::project_files::hash_listing;
 use crate::steps::step::Step;
 use crate::steps::transfer::Parcel;
 use crate::steps::{blocking, input_listing};
-use crate::store::{Ingredients, Store};
+use crate::store::{KeyParts, Store};
 
 const SIGNATURES: &str = "signatures";
 
@@ -56,13 +56,13 @@ impl Inputs {
         Ok(Self { scan, needs, needs_digest })
     }
 
-    pub(super) fn add_to(&self, ingredients: &mut Ingredients) {
+    pub(super) fn add_to(&self, key_parts: &mut KeyParts) {
         let inputs = self.scan.as_ref().map(|scan| ("inputs", scan.digest));
         let needs = self.needs_digest.map(|digest| ("needs", digest));
         inputs
             .into_iter()
             .chain(needs)
-            .for_each(|(label, digest)| ingredients.add_digest(label, digest));
+            .for_each(|(label, digest)| key_parts.add_digest(label, digest));
     }
 
     pub(super) async fn parcels(&self, step: &Step) -> Result<Vec<Parcel>> {

@@ -26,7 +26,7 @@ use super::step::{Product, Step};
 use super::workplace::{Site, Workplace};
 use crate::bakefile::Job;
 use crate::digest::Digest;
-use crate::store::{Ingredients, Stored};
+use crate::store::{KeyParts, Stored};
 
 const METHOD: &str = "job 1";
 
@@ -67,7 +67,7 @@ pub async fn run(step: &Step, job: &Job) -> Result<Product> {
                 taken.still_holds(step, job, &workplace).await
             };
             let work = script.run(taken.as_ref());
-            step.memoize_if(ingredients(&script, fingerprint)?, work, is_unchanged).await?
+            step.memoize_if(key_parts(&script, fingerprint)?, work, is_unchanged).await?
         }
     };
     if let Some(dest) = &job.dest {
@@ -85,7 +85,7 @@ async fn settle_image(script: Script<'_>) -> Result<Workplace> {
     let recorded = workplace.postponed.iter().flat_map(|postponed| &postponed.recorded);
     for image in recorded.filter(|_| job.fingerprint.is_none()) {
         let workplace = Workplace { site: Site::Image(image.clone()), ..workplace.clone() };
-        let key = ingredients(&Script { workplace: &workplace, ..script }, None)?.key();
+        let key = key_parts(&Script { workplace: &workplace, ..script }, None)?.key();
         if step.recall(key).await?.is_some() {
             return Ok(workplace);
         }
@@ -99,23 +99,23 @@ async fn settle_image(script: Script<'_>) -> Result<Workplace> {
     }
 }
 
-fn ingredients(script: &Script, fingerprint: Option<Digest>) -> Result<Ingredients> {
+fn key_parts(script: &Script, fingerprint: Option<Digest>) -> Result<KeyParts> {
     let Script { step, job, workplace, inputs } = *script;
-    let mut ingredients = Ingredients::new(METHOD);
-    ingredients.add_attributes_except(job, &OUTSIDE_THE_KEY)?;
+    let mut key_parts = KeyParts::new(METHOD);
+    key_parts.add_attributes_except(job, &OUTSIDE_THE_KEY)?;
     let secret_ids: Vec<&str> = job.secrets.iter().map(|secret| &*secret.id).collect();
-    ingredients.add_attributes(&json!({ "secret": secret_ids }))?;
+    key_parts.add_attributes(&json!({ "secret": secret_ids }))?;
     // Each job has a result and a log of its own, even beside a twin.
-    ingredients.add("the name", &step.name());
-    inputs.add_to(&mut ingredients);
+    key_parts.add("the name", &step.name());
+    inputs.add_to(&mut key_parts);
     match &workplace.site {
-        Site::Image(image) => ingredients.add("the image", &image.content),
+        Site::Image(image) => key_parts.add("the image", &image.content),
         Site::Existing(_, existing) => {
-            ingredients.add("the container", &(&existing.image, &existing.env, &existing.user));
+            key_parts.add("the container", &(&existing.image, &existing.env, &existing.user));
         }
     }
     if let Some(fingerprint) = fingerprint {
-        ingredients.add_digest("the fingerprint", fingerprint);
+        key_parts.add_digest("the fingerprint", fingerprint);
     }
-    Ok(ingredients)
+    Ok(key_parts)
 }

@@ -19,7 +19,7 @@ use crate::steps::secret;
 use crate::steps::step::Step;
 use crate::steps::transfer::{run_logged, upload_dated};
 use crate::steps::workplace::{Visit, Workplace};
-use crate::store::{Stored, Throttle};
+use crate::store::{JobLimit, Stored};
 use crate::units;
 
 #[derive(Clone, Copy)]
@@ -60,8 +60,8 @@ impl Script<'_> {
                         "it ran out of memory with MAX_JOBS={many}; trying again with {fewer}"
                     )));
                     // Without a limit of its own, it was the neighbours that left too little.
-                    let throttle = memory.map(|_| Throttle { memory, compile_jobs: fewer });
-                    step.remember(|history| history.throttle = throttle);
+                    let limit = memory.map(|_| JobLimit { memory, compile_jobs: fewer });
+                    step.remember(|history| history.job_limit = limit);
                     workplace.most_cores = Some(fewer);
                     continue;
                 }

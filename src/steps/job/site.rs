@@ -21,7 +21,7 @@ pub(super) async fn workplace(step: &Step, job: &Job) -> Result<Workplace> {
         RunsIn::Container(name) => find_container(step, name).await?,
     };
     let history = step.history();
-    let throttle = history.throttle.filter(|throttle| throttle.memory == job.memory);
+    let limit = history.job_limit.filter(|limit| limit.memory == job.memory);
     let postponed = match job.runs_in() {
         RunsIn::Image(bakefile::Image::Target(name)) => {
             step.product(name).and_then(|it| it.postponed.clone())
@@ -34,7 +34,7 @@ pub(super) async fn workplace(step: &Step, job: &Job) -> Result<Workplace> {
         spec: spec(&step.run, step.name(), job),
         declared: declared(job),
         expected_memory: history.peak_memory.unwrap_or_default(),
-        most_cores: throttle.map(|throttle| throttle.compile_jobs),
+        most_cores: limit.map(|limit| limit.compile_jobs),
     })
 }
 

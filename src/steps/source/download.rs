@@ -20,7 +20,7 @@ use crate::paths::name_of;
 use crate::registry::{Backoff, http_client, is_passing};
 use crate::steps::blocking;
 use crate::steps::step::Step;
-use crate::store::{Ingredients, Stored};
+use crate::store::{KeyParts, Stored};
 use crate::units;
 
 const METHOD: &str = "download 1";
@@ -78,7 +78,7 @@ impl Download {
     }
 
     pub async fn unpinned(&self) -> Result<FileNode> {
-        if self.step.run.is_forecast() {
+        if self.step.run.is_dry_run() {
             self.step.check_permission("it has no `sha256`, so its address must be checked")?;
         }
         let file = self.fetch(None).await?;
@@ -269,9 +269,9 @@ impl Miss {
 }
 
 fn key(sha256: Digest) -> Digest {
-    let mut ingredients = Ingredients::new(METHOD);
-    ingredients.add_digest("the file", sha256);
-    ingredients.key()
+    let mut key_parts = KeyParts::new(METHOD);
+    key_parts.add_digest("the file", sha256);
+    key_parts.key()
 }
 
 /// The address without its password and query, where tokens travel.

@@ -19,7 +19,7 @@ use crate::digest::Digest;
 use crate::error::Problem;
 use crate::files::{FileNode, Tree};
 use crate::patch;
-use crate::store::{Ingredients, Stored};
+use crate::store::{KeyParts, Stored};
 
 const METHOD: &str = "source 1";
 
@@ -37,18 +37,18 @@ pub async fn run(step: &Step, source: &Source) -> Result<Product> {
     let (origin, shape) = identify(step, source).await?;
 
     // Neither `url` nor `path` is in the key: the same bytes give the same result.
-    let mut ingredients = Ingredients::new(METHOD);
+    let mut key_parts = KeyParts::new(METHOD);
     match &origin {
         Origin::Pinned(_, sha256) | Origin::File(FileNode { sha256, .. }) => {
-            ingredients.add_digest("the file", *sha256);
+            key_parts.add_digest("the file", *sha256);
         }
-        Origin::Folder(folder) => ingredients.add_digest("the folder", folder.digest),
+        Origin::Folder(folder) => key_parts.add_digest("the folder", folder.digest),
     }
-    ingredients.add("the way to unpack it", &shape);
+    key_parts.add("the way to unpack it", &shape);
     for (number, patch) in (1..).zip(&patches) {
-        ingredients.add_digest(format!("patch {number}, `{}`,", patch.name), patch.file.sha256);
+        key_parts.add_digest(format!("patch {number}, `{}`,", patch.name), patch.file.sha256);
     }
-    let stored = step.memoize(ingredients, build(step, origin, shape, patches)).await?;
+    let stored = step.memoize(key_parts, build(step, origin, shape, patches)).await?;
     Ok(Product { files: stored.files, ..Product::default() })
 }
 

@@ -7,7 +7,7 @@ use super::{Output, Product, Record, Step, Verdict};
 use crate::error::Problem;
 use crate::event::{Failure, Outcome, Status, log_tail};
 use crate::plan::{Carries, Intent};
-use crate::schedule::{Ending, Ticket};
+use crate::schedule::{Ending, SlotRequester};
 use crate::steps::runner::Execution;
 
 const LINES_SHOWN: usize = 20;
@@ -18,7 +18,7 @@ impl Step {
     /// Does `work` if the plan and the dependencies allow it. False means that it failed.
     pub(in crate::steps) async fn attempt(
         &self,
-        ticket: Ticket,
+        ticket: SlotRequester,
         work: impl Future<Output = Result<Product>>,
     ) -> bool {
         self.ticket.get_or_init(|| ticket);
@@ -92,7 +92,7 @@ impl Step {
             withheld.map(|id| self.run.plan.nodes()[id].name.as_str()).collect();
         names.dedup();
         let (listed, is) = (names.join(", "), if names.len() == 1 { "is" } else { "are" });
-        match (names.is_empty(), self.run.is_forecast()) {
+        match (names.is_empty(), self.run.is_dry_run()) {
             (true, _) => Ok(()),
             (false, true) => Err(Withheld(format!("may run, depending on what comes of {listed}"))),
             (false, false) => Err(Withheld(format!("{listed} {is} not cached and current"))),
@@ -109,7 +109,7 @@ impl Step {
             record.history.seconds = now.filter(is_notable).or(last);
             record.history.clone()
         };
-        if history == *self.history() || self.run.is_forecast() {
+        if history == *self.history() || self.run.is_dry_run() {
             return Ok(());
         }
         let (project, name) =

@@ -10,7 +10,7 @@ use super::Step;
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::plan::Intent;
-use crate::store::{Existing, Ingredients, Lock, Lookup, Stored};
+use crate::store::{Existing, KeyParts, Lock, Lookup, Stored};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
@@ -20,26 +20,26 @@ const LOCK_POLL: Duration = Duration::from_millis(100);
 pub(super) struct Withheld(pub String);
 
 impl Step {
-    /// The stored result for `ingredients`, or else that of `work`, which is then stored. Of
+    /// The stored result for `key parts`, or else that of `work`, which is then stored. Of
     /// several processes that want the same result, one does the work.
     pub async fn memoize(
         &self,
-        ingredients: Ingredients,
+        key_parts: KeyParts,
         work: impl Future<Output = Result<Stored>>,
     ) -> Result<Stored> {
-        self.memoize_if(ingredients, work, async { true }).await
+        self.memoize_if(key_parts, work, async { true }).await
     }
 
-    /// As [`Self::memoize`], for ingredients that can change during the work. The result is stored
+    /// As [`Self::memoize`], for key parts that can change during the work. The result is stored
     /// only if `is_unchanged` says afterwards that they have not.
     pub async fn memoize_if(
         &self,
-        ingredients: Ingredients,
+        key_parts: KeyParts,
         work: impl Future<Output = Result<Stored>>,
         is_unchanged: impl Future<Output = bool>,
     ) -> Result<Stored> {
-        let key = ingredients.key();
-        self.remember(|history| history.ingredients = Some(ingredients.clone()));
+        let key = key_parts.key();
+        self.remember(|history| history.key_parts = Some(key_parts.clone()));
         let lookup = self.look_everywhere(key).await?;
         if let Lookup::Found(stored) = lookup {
             return Ok(stored);
@@ -49,7 +49,7 @@ impl Step {
                 self.reporter.warn(Problem::failed("its result in the store was damaged"));
                 "its stored result was damaged".into()
             }
-            _ => self.explain(ingredients).await?,
+            _ => self.explain(key_parts).await?,
         };
         self.check_permission(&reason)?;
 
@@ -92,15 +92,15 @@ impl Step {
         Ok(stored)
     }
 
-    /// Says how `ingredients` differ from those of the step's last success.
-    pub async fn explain(&self, ingredients: Ingredients) -> Result<String> {
+    /// Says how `key parts` differ from those of the step's last success.
+    pub async fn explain(&self, key_parts: KeyParts) -> Result<String> {
         if self.node().rebuild {
             return Ok("--rebuild names it".into());
         }
-        let Some(before) = self.history().ingredients.clone() else {
+        let Some(before) = self.history().key_parts.clone() else {
             return Ok("it has not been built here before".into());
         };
-        let change = self.with_store(move |store| store.explain(&before, &ingredients)).await?;
+        let change = self.with_store(move |store| store.explain(&before, &key_parts)).await?;
         Ok(change.unwrap_or_else(|| "its result is no longer in the store".into()))
     }
 
@@ -120,7 +120,7 @@ impl Step {
         if self.node().intent == Intent::IfCached {
             return Err(Withheld(format!("--only leaves it out, and {reason}")).into());
         }
-        if self.run.is_forecast() {
+        if self.run.is_dry_run() {
             return Err(Withheld(format!("would run: {reason}")).into());
         }
         Ok(())
@@ -151,7 +151,7 @@ impl Step {
             lookup = Lookup::Found(stored);
         }
         if let Lookup::Found(stored) = &lookup
-            && !self.run.is_forecast()
+            && !self.run.is_dry_run()
         {
             self.run.shared.offer(key, stored, Existing::Keep);
         }

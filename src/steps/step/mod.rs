@@ -23,7 +23,7 @@ use crate::error::Problem;
 use crate::event::{Artifact, Reporter, StepEvent};
 use crate::files::Tree;
 use crate::plan::{Intent, Node};
-use crate::schedule::{Demand, Grant, Ticket};
+use crate::schedule::{Demand, Reservation, SlotRequester};
 use crate::store::{History, Store};
 
 /// What a step hands to those that depend on it.
@@ -64,7 +64,7 @@ pub struct Shared {
     pub run: Arc<Run>,
     pub reporter: Reporter,
     id: usize,
-    ticket: OnceLock<Ticket>,
+    ticket: OnceLock<SlotRequester>,
     record: Mutex<Record>,
 }
 
@@ -179,7 +179,7 @@ impl Step {
 
     /// Waits for room, and tells the user that the work has started. Gives nothing if no host
     /// that is left could ever hold `demand`.
-    pub async fn reserve(&self, demand: Demand) -> Result<Option<Grant>> {
+    pub async fn reserve(&self, demand: Demand) -> Result<Option<Reservation>> {
         let ticket = self.ticket.get().context("the step has not started")?;
         if !demand.hosts.is_empty() {
             self.run.fleet.open(&self.run).await?;
@@ -229,7 +229,7 @@ impl Step {
         &self,
         write: impl Future<Output = Result<Vec<Artifact>>> + Send + 'static,
     ) -> Result<()> {
-        if self.run.is_forecast() || self.node().intent == Intent::IfCached {
+        if self.run.is_dry_run() || self.node().intent == Intent::IfCached {
             return Ok(());
         }
         if self.run.options.execution == Execution::DeferOutput {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::options::{is_on, is_true};
 use super::support::Support;
 use crate::bakefile::{Cache, Target};
-use crate::engine::buildkit::{Attributes, Backend, Layout, Offer};
+use crate::engine::buildkit::{Attachables, Attributes, Backend, Layout};
 use crate::environment::Environment;
 use crate::error::Problem;
 
@@ -22,7 +22,7 @@ impl Caches {
         target: &Target,
         support: &Support,
         environment: &Environment,
-        offer: &mut Offer,
+        offer: &mut Attachables,
     ) -> Result<Self> {
         let mut caches = Self::default();
         for cache in &target.cache_from {
@@ -124,7 +124,7 @@ fn backend(
 fn find_local(
     mut cache: Backend,
     environment: &Environment,
-    offer: &mut Offer,
+    offer: &mut Attachables,
 ) -> Result<Option<Backend>, Problem> {
     if cache.kind == "gha" && !is_in_workflow(&cache) {
         return Err(outside_workflow());

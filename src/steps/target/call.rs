@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::recipe::Recipe;
 use super::{Work, metadata, options};
 use crate::bakefile::Call;
-use crate::engine::buildkit::{Attributes, Delivery, Solved};
+use crate::engine::buildkit::{Attributes, Exports, Solved};
 
 /// What the frontend said.
 pub struct Answer {
@@ -24,7 +24,7 @@ pub async fn ask(recipe: &Recipe, call: &Call, work: &Work) -> Result<()> {
     let mut request = part.request.clone();
     options::demand(&mut request, "subrequests+forward");
     request.options.insert("requestid".into(), format!("frontend.{}", call.name));
-    let (build, solved) = part.solve(recipe, work, request, &Delivery::internal()).await?;
+    let (build, solved) = part.solve(recipe, work, request, &Exports::internal()).await?;
     build.finish(&Solved::default()).await?;
 
     let said: Attributes = solved.metadata().collect();

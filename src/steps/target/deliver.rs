@@ -20,7 +20,7 @@ use super::push::{self, Patience};
 use super::recipe::Recipe;
 use crate::atomic::{Draft, lock_folder};
 use crate::digest::Digest;
-use crate::engine::buildkit::{Attributes, Backend, Delivery, Inbox, Layout, Sink};
+use crate::engine::buildkit::{Attributes, Backend, Exports, Inbox, Layout, Sink};
 use crate::error::Problem;
 use crate::paths::real_path;
 use crate::registry::Reference;
@@ -63,7 +63,7 @@ pub async fn privately(
     mut export: Export,
 ) -> Result<Exported> {
     choose_archive(&mut export, part, work).await?;
-    let delivery = Delivery { exporters: vec![export.backend.clone()], ..Delivery::internal() };
+    let delivery = Exports { exporters: vec![export.backend.clone()], ..Exports::internal() };
     attempt(recipe, part, work, &[export], &delivery).await?
 }
 
@@ -87,7 +87,7 @@ pub async fn publicly(
         choose_archive(export, part, work).await?;
     }
     let exporters = exports.iter().map(|export| export.backend.clone()).collect();
-    let delivery = Delivery { exporters, cache_exports, internal: false };
+    let delivery = Exports { exporters, cache_exports, internal: false };
     let mut patience = Patience::default();
     let Exported { build, response, staged } = loop {
         match attempt(recipe, part, work, &exports, &delivery).await? {
@@ -123,7 +123,7 @@ pub async fn publicly(
     .await
 }
 
-fn writes_remotely(exports: &[Export], delivery: &Delivery) -> bool {
+fn writes_remotely(exports: &[Export], delivery: &Exports) -> bool {
     let is_remote = |cache: &Backend| !is_inline(cache) && cache.kind != "local";
     exports.iter().any(Export::pushes) || delivery.cache_exports.iter().any(is_remote)
 }
@@ -134,7 +134,7 @@ async fn attempt(
     part: &Part,
     work: &Work,
     exports: &[Export],
-    delivery: &Delivery,
+    delivery: &Exports,
 ) -> Result<Result<Exported>> {
     let stays_in_builder = exports.iter().all(|export| export.to == Destination::Builder)
         && !exports.iter().any(Export::pushes)

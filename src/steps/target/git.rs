@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use crate::engine::buildkit::{Attributes, Offer};
+use crate::engine::buildkit::{Attachables, Attributes};
 use crate::environment::Environment;
 use crate::files::Folder;
 
@@ -67,7 +67,7 @@ impl Checkout {
             .collect()
     }
 
-    pub fn provenance(&self, offer: &Offer) -> Attributes {
+    pub fn provenance(&self, offer: &Attachables) -> Attributes {
         let folders = offer.folders.iter().filter_map(|(name, folder)| match folder {
             Folder::Disk(path) => Some((format!("localdir:{name}"), self.relative(path))),
             Folder::Made { .. } => None,

@@ -9,7 +9,7 @@ use super::inputs::Context;
 use super::recipe::Draft;
 use super::support::Support;
 use super::transcript::Watch;
-use crate::engine::buildkit::{Build, Client, Delivery, Offer, Request, Sessions, Solved};
+use crate::engine::buildkit::{Attachables, Build, Client, Exports, Request, Sessions, Solved};
 use crate::error::Problem;
 use crate::files::{Folder, clean_path};
 
@@ -69,7 +69,7 @@ pub fn optional(path: &str) -> String {
 pub struct Errand<'a> {
     pub client: &'a Arc<Client>,
     /// Secrets, agents and logins.
-    pub offer: &'a Offer,
+    pub offer: &'a Attachables,
     pub platform: Option<&'a String>,
     pub watch: &'a Watch,
 }
@@ -80,15 +80,17 @@ impl Errand<'_> {
         &self,
         context: &Context,
         paths: &[(String, &str)],
-        delivery: &Delivery,
+        delivery: &Exports,
     ) -> Result<(Build, Helper)> {
         let copies = paths.iter().map(|(from, to)| {
             format!("COPY {}\n", json!([from, to]).to_string().replace('$', "\\\\$"))
         });
         let text = format!("FROM scratch\n{}", String::from_iter(copies));
         let dockerfile = Folder::of_files(&[(LONE_FILE, text.as_bytes())]);
-        let mut offer =
-            Offer { folders: [("dockerfile".into(), dockerfile)].into(), ..self.offer.clone() };
+        let mut offer = Attachables {
+            folders: [("dockerfile".into(), dockerfile)].into(),
+            ..self.offer.clone()
+        };
         let mut request = Request { frontend: "dockerfile.v0".into(), ..Request::default() };
         // For a download that is no archive the frontend looks for this name, whatever it is told.
         request.options.insert("filename".into(), LONE_FILE.into());
@@ -122,7 +124,7 @@ impl Draft<'_> {
     pub async fn fetch(&mut self, address: &Address<'_>, watch: &Watch) -> Result<Solved> {
         let (whole, folder) = address.locate(".");
         let (build, helper) =
-            self.errand(watch).copy(&whole, &[(folder, "/")], &Delivery::internal()).await?;
+            self.errand(watch).copy(&whole, &[(folder, "/")], &Exports::internal()).await?;
         let solved = helper.solved.clone();
         build.finish(&solved).await?;
         self.helpers.push(helper);
@@ -137,8 +139,7 @@ impl Draft<'_> {
     ) -> Result<bool> {
         let (whole, path) = address.locate(name);
         let paths = [(optional(&path), "/found")];
-        let (build, helper) =
-            self.errand(watch).copy(&whole, &paths, &Delivery::internal()).await?;
+        let (build, helper) = self.errand(watch).copy(&whole, &paths, &Exports::internal()).await?;
         let found = build.read(&helper.solved, "found").await?;
         build.finish(&helper.solved).await?;
         Ok(found.is_some())

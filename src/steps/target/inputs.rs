@@ -16,7 +16,7 @@ use crate::files::{Folder, Opener, Patterns, clean_path};
 use crate::registry;
 use crate::steps::blocking;
 use crate::steps::step::Step;
-use crate::store::Ingredients;
+use crate::store::KeyParts;
 
 const IGNORE_FILE: &str = ".dockerignore";
 
@@ -93,12 +93,12 @@ impl Inputs {
     }
 
     /// Adds the secrets' files that are left out of its contexts, if there are any.
-    pub fn add_withheld(&self, step: &Step, ingredients: &mut Ingredients) {
+    pub fn add_withheld(&self, step: &Step, key_parts: &mut KeyParts) {
         let secrets = &step.run.plan.bakefile().paths.secrets;
         let inside = self.folders().flat_map(|folder| folder.relative(secrets));
         let inside = Vec::from_iter(inside.map(|path| path.to_string_lossy().into_owned()));
         if !inside.is_empty() {
-            ingredients.add("the list of secrets in its contexts", &inside);
+            key_parts.add("the list of secrets in its contexts", &inside);
         }
     }
 

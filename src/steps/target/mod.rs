@@ -100,15 +100,15 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
     let builders = Builders::of(&step.run).await?;
     let recipe = Arc::new(Recipe::new(step, target, &builders, is_shared).await?);
     unordered::warn_if_not_loaded(step, &recipe, &builders);
-    let ingredients = unchanged::ingredients(step, &recipe, &builders, wants)?;
-    let key = ingredients.key();
+    let key_parts = unchanged::key_parts(step, &recipe, &builders, wants)?;
+    let key = key_parts.key();
     if step.run.options.skip_unchanged {
-        step.remember(|history| history.ingredients = Some(ingredients.clone()));
+        step.remember(|history| history.key_parts = Some(key_parts.clone()));
     }
 
     let checked = match &target.call {
         Some(call) => Err(format!("it has the call `{}`", call.name)),
-        None => unchanged::check(step, &recipe, &builders, &ingredients).await?,
+        None => unchanged::check(step, &recipe, &builders, &key_parts).await?,
     };
     let portable = Portable::load(step, &recipe, &builders, wants).await?;
     if let (Err(_), Some(portable)) = (&checked, &portable)

@@ -14,7 +14,7 @@ use super::stand_ins::StandIns;
 use super::support::Support;
 use super::unchanged::{self, Seen};
 use crate::engine::buildkit::{
-    Attributes, Build, Client, Delivery, Request, Sessions, Sink, Solved,
+    Attributes, Build, Client, Exports, Request, Sessions, Sink, Solved,
 };
 use crate::error::{Fault, Problem, tells_of_network_failure};
 
@@ -51,7 +51,7 @@ impl Part {
         &self,
         recipe: &Recipe,
         work: &Work,
-        delivery: &Delivery,
+        delivery: &Exports,
     ) -> Result<Ready<'_>> {
         work.step.enter_stage("build");
         let (mut build, solved) = self.solve(recipe, work, self.request.clone(), delivery).await?;
@@ -86,7 +86,7 @@ impl Part {
         &self,
         recipe: &Recipe,
         work: &Work,
-        delivery: &Delivery,
+        delivery: &Exports,
     ) -> Result<(String, Attributes)> {
         work.step.enter_stage("build");
         let (build, solved) = self.solve(recipe, work, self.request.clone(), delivery).await?;
@@ -105,7 +105,7 @@ impl Part {
         recipe: &Recipe,
         work: &Work,
         mut request: Request,
-        delivery: &Delivery,
+        delivery: &Exports,
     ) -> Result<(Build, Solved)> {
         if delivery.internal {
             request.options.retain(|key, _| !key.starts_with("attest:"));
@@ -121,14 +121,14 @@ impl Part {
     /// The result, which is built now if it has not been.
     pub async fn result(&self, recipe: &Recipe, work: &Work) -> Result<&Solved> {
         if !self.first.initialized() {
-            self.build(recipe, work, &Delivery::internal()).await?.export(HashMap::new()).await?;
+            self.build(recipe, work, &Exports::internal()).await?.export(HashMap::new()).await?;
         }
         Ok(&self.first.get().expect("a build has succeeded").solved)
     }
 
     async fn hold(&self, solved: &Solved) -> Result<Build> {
         let mut holder =
-            self.client.open(&self.sessions.own, &self.request, &Delivery::internal()).await?;
+            self.client.open(&self.sessions.own, &self.request, &Exports::internal()).await?;
         holder.adopt(solved).await?;
         Ok(holder)
     }

@@ -22,7 +22,7 @@ use crate::engine::host::{Image, ImageContent};
 use crate::files::Folder;
 use crate::steps::blocking;
 use crate::steps::step::{Product, Step};
-use crate::store::{Ingredients, Stored};
+use crate::store::{KeyParts, Stored};
 
 const METHOD: &str = "shared target 1";
 /// Branches differ in the files that a target reads, and runners in the bytes that it gives.
@@ -65,7 +65,7 @@ impl Portable {
         if !is_wanted || recipe.target.call.is_some() || unchanged::doubt(step, recipe).is_some() {
             return Ok(None);
         }
-        let key = ingredients(step, recipe, builders).await?.key();
+        let key = key_parts(step, recipe, builders).await?.key();
         let mut portable =
             Self { recipe: recipe.clone(), builders: builders.clone(), key, builds: Vec::new() };
         let store = step.store().clone();
@@ -98,7 +98,7 @@ impl Portable {
             return Ok(None);
         };
         let build = Build { seen, image: image.map(|image| image.content.clone()) };
-        if !step.run.is_forecast() {
+        if !step.run.is_dry_run() {
             let others = self.builds.iter().filter(|other| !self.is_same(other, &build));
             let builds: Vec<_> = [&build].into_iter().chain(others).take(BUILDS_KEPT).collect();
             step.keep(
@@ -191,19 +191,19 @@ impl Postponed {
     }
 }
 
-/// As [`unchanged::ingredients`], without paths, addresses, or caches, which differ by branch.
-async fn ingredients(step: &Step, recipe: &Recipe, builders: &Builders) -> Result<Ingredients> {
-    let (mut ingredients, inputs) = (Ingredients::new(METHOD), &recipe.inputs);
+/// As [`unchanged::key parts`], without paths, addresses, or caches, which differ by branch.
+async fn key_parts(step: &Step, recipe: &Recipe, builders: &Builders) -> Result<KeyParts> {
+    let (mut key_parts, inputs) = (KeyParts::new(METHOD), &recipe.inputs);
     let bare =
         Target { cache_from: Vec::new(), cache_to: Vec::new(), ..Target::clone(&recipe.target) };
-    ingredients.add_attributes(&bare)?;
+    key_parts.add_attributes(&bare)?;
     if bare.platforms.is_empty() {
-        ingredients.add("the platform", &builders.clients[0].platforms().await?.first());
+        key_parts.add("the platform", &builders.clients[0].platforms().await?.first());
     }
-    ingredients.add("the environment", &recipe.ambient);
-    ingredients.add_digest("the Dockerfile", Digest::of(&inputs.dockerfile.text));
-    ingredients.add("the ignore files", &inputs.ignore_files);
-    inputs.add_withheld(step, &mut ingredients);
+    key_parts.add("the environment", &recipe.ambient);
+    key_parts.add_digest("the Dockerfile", Digest::of(&inputs.dockerfile.text));
+    key_parts.add("the ignore files", &inputs.ignore_files);
+    inputs.add_withheld(step, &mut key_parts);
     let made = inputs.contexts().map(|context| match context {
         Context::Folder(Folder::Made { identity, .. }) | Context::Layout(_, identity) => {
             Some(*identity)
@@ -211,8 +211,8 @@ async fn ingredients(step: &Step, recipe: &Recipe, builders: &Builders) -> Resul
         Context::Parent(parent) => parent.identity,
         Context::Folder(Folder::Disk(_)) | Context::Remote(_) | Context::Image(_) => None,
     });
-    ingredients.add("the contexts", &Vec::from_iter(made));
-    Ok(ingredients)
+    key_parts.add("the contexts", &Vec::from_iter(made));
+    Ok(key_parts)
 }
 
 fn folders(recipe: &Recipe) -> Vec<PathBuf> {

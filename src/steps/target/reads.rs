@@ -9,7 +9,7 @@ use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::files::{Entry, Filter, Folder, Survey, walk};
+use crate::files::{Entry, Filter, Folder, WalkStamp, walk};
 use crate::store::Store;
 
 const LISTINGS: &str = "target-files";
@@ -46,7 +46,7 @@ impl Look {
     fn at(folder: &Path, filter: &Filter) -> Result<Self> {
         let settled_before =
             (SystemTime::now() - TICK).duration_since(UNIX_EPOCH)?.as_nanos() as i64;
-        let (mut entries, mut survey) = (Vec::new(), Survey::default());
+        let (mut entries, mut survey) = (Vec::new(), WalkStamp::default());
         walk(&Folder::Disk(folder.into()), filter, |entry| {
             survey.add(&entry)?;
             entries.push(entry);
@@ -61,7 +61,7 @@ impl Look {
             let name = entry.path.as_os_str().as_encoded_bytes();
             let path =
                 entry.path.to_str().map_or_else(|| format!("/{}", name.escape_ascii()), Into::into);
-            let mut survey = Survey::default();
+            let mut survey = WalkStamp::default();
             survey.add(entry)?;
             let is_settled = survey.latest_change < self.settled_before;
             let survey = Some(survey.finish()).filter(|_| is_settled);

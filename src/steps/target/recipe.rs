@@ -20,7 +20,7 @@ use super::unordered::Sources;
 use super::{Builders, Parent, Work, options, policy};
 use crate::bakefile::Target;
 use crate::digest::Digest;
-use crate::engine::buildkit::{Attributes, Client, Delivery, Offer, Request, Source};
+use crate::engine::buildkit::{Attachables, Attributes, Client, Exports, Request, Source};
 use crate::engine::host::Image;
 use crate::environment::Environment;
 use crate::error::Problem;
@@ -37,7 +37,7 @@ pub struct Recipe {
     pub is_shared: bool,
     /// The options that come from this machine, and are part of the result.
     pub ambient: Attributes,
-    pub credentials: Offer,
+    pub credentials: Attachables,
     pub image: OnceCell<Image>,
     parts: OnceCell<BTreeMap<usize, Part>>,
     _agents: Vec<Agent>,
@@ -48,7 +48,7 @@ pub struct Draft<'a> {
     pub client: &'a Arc<Client>,
     pub support: Support<'a>,
     pub request: Request,
-    pub offer: Offer,
+    pub offer: Attachables,
     pub helpers: Vec<Helper>,
 }
 
@@ -290,7 +290,7 @@ impl Recipe {
         })?;
         let solved = match self.target.call {
             Some(_) => {
-                part.solve(recipe, work, part.request.clone(), &Delivery::internal()).await?.1
+                part.solve(recipe, work, part.request.clone(), &Exports::internal()).await?.1
             }
             None => part.result(recipe, work).await?.clone(),
         };

@@ -10,7 +10,7 @@ use super::secrets::{self, Agent};
 use super::transcript::Watch;
 use super::{Builders, Settings};
 use crate::bakefile::{self, DEFAULT_FILES, Ssh};
-use crate::engine::buildkit::{Delivery, Offer};
+use crate::engine::buildkit::{Attachables, Exports};
 use crate::engine::connect;
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
@@ -33,7 +33,8 @@ pub async fn fetch_definition(
     environment: &Environment,
 ) -> Result<Fetched> {
     let builders = Builders::new(settings, engine, connect::deadline(environment)?, environment)?;
-    let mut offer = Offer { secrets: secrets::for_git_host(url, environment), ..Offer::default() };
+    let mut offer =
+        Attachables { secrets: secrets::for_git_host(url, environment), ..Attachables::default() };
     let agent = if secrets::is_over_ssh(url) { Some(git_agent(environment).await?) } else { None };
     offer.agents.extend(agent.iter().map(|agent| ("default".into(), agent.socket.clone())));
     let watch = Watch(mpsc::channel(1).0);
@@ -79,7 +80,7 @@ async fn read_all(
         .zip(&places)
         .map(|(name, to)| (optional(&address.locate(name).1), to.as_str()));
     let (build, helper) =
-        errand.copy(&address.locate(".").0, &Vec::from_iter(paths), &Delivery::internal()).await?;
+        errand.copy(&address.locate(".").0, &Vec::from_iter(paths), &Exports::internal()).await?;
     let mut found = Vec::new();
     for place in &places {
         found.push(build.read(&helper.solved, place).await?);

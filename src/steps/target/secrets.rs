@@ -11,16 +11,16 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::bakefile::{Location, Secret, Ssh, Target};
-use crate::engine::buildkit::Offer;
+use crate::engine::buildkit::Attachables;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::steps::secret;
 use crate::steps::step::Step;
 
 /// The secrets and agents of `target`. The agents serve for as long as they are kept.
-pub async fn offer(step: &Step, target: &Target) -> Result<(Offer, Vec<Agent>)> {
+pub async fn offer(step: &Step, target: &Target) -> Result<(Attachables, Vec<Agent>)> {
     let environment = &step.run.environment;
-    let mut offer = Offer::default();
+    let mut offer = Attachables::default();
     let origin = step.run.options.targets.origin.as_deref();
     offer.secrets.extend(origin.iter().flat_map(|url| for_git_host(url, environment)));
     for secret in &target.secrets {

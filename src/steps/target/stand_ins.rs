@@ -14,7 +14,7 @@ use super::inputs::{Context, Dockerfile};
 use super::outputs::{Destination, Export};
 use super::recipe::{Draft, Recipe};
 use super::{Work, images};
-use crate::engine::buildkit::Delivery;
+use crate::engine::buildkit::Exports;
 use crate::error::{Place, Problem, SourceFile};
 use crate::files::Folder;
 
@@ -84,7 +84,7 @@ impl StandIns {
         let name = images::local_name("context", &format!("{}.{key}", recipe.name), &work.step);
         let mut export = Export::new("moby", Destination::Builder);
         export.set("name", &name);
-        let delivery = Delivery { exporters: vec![export.backend], ..Delivery::internal() };
+        let delivery = Exports { exporters: vec![export.backend], ..Exports::internal() };
         let platform = draft.request.options.get("platform");
         let errand =
             Errand { client: draft.client, offer: &draft.offer, platform, watch: &work.watch };

@@ -24,7 +24,7 @@ use crate::plan::Intent;
 use crate::registry::Reference;
 use crate::steps::step::Step;
 use crate::steps::{blocking, project_files};
-use crate::store::{Ingredients, Stored};
+use crate::store::{KeyParts, Stored};
 
 const METHOD: &str = "target 1";
 const SWITCHES: [&str; 4] = [
@@ -35,14 +35,14 @@ const SWITCHES: [&str; 4] = [
 ];
 pub const OFF: &str = "BuildKit decides what to redo";
 
-/// What a build read, beyond what its [`ingredients`] cover.
+/// What a build read, beyond what its [`key parts`] cover.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Seen {
     pub reads: Vec<Read>,
     pub bases: Vec<Proof>,
 }
 
-/// A target's last build with one set of ingredients.
+/// A target's last build with one set of key parts.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     /// Or why that cannot be known.
@@ -89,39 +89,39 @@ impl Seen {
 }
 
 /// What is known of a target before it is built.
-pub fn ingredients(
+pub fn key_parts(
     step: &Step,
     recipe: &Recipe,
     builders: &Builders,
     wants: Wants,
-) -> Result<Ingredients> {
+) -> Result<KeyParts> {
     let (inputs, environment) = (&recipe.inputs, &step.run.environment);
-    let mut ingredients = Ingredients::new(METHOD);
-    ingredients.add_attributes(&*recipe.target)?;
-    ingredients.add(
+    let mut key_parts = KeyParts::new(METHOD);
+    key_parts.add_attributes(&*recipe.target)?;
+    key_parts.add(
         "the project",
         &(environment.working_dir().as_os_str().as_encoded_bytes(), &recipe.name),
     );
     let nodes = Vec::from_iter(builders.clients.iter().map(|client| &client.node().address));
-    ingredients.add("the builder", &(&builders.name, nodes, builders.engine.address()));
-    ingredients.add("what jobs need of it", &(wants.image, wants.files));
-    ingredients
+    key_parts.add("the builder", &(&builders.name, nodes, builders.engine.address()));
+    key_parts.add("what jobs need of it", &(wants.image, wants.files));
+    key_parts
         .add("the environment", &(SWITCHES.map(|name| environment.get(name)), &recipe.ambient));
-    ingredients.add_digest("the Dockerfile", Digest::of(&inputs.dockerfile.text));
+    key_parts.add_digest("the Dockerfile", Digest::of(&inputs.dockerfile.text));
     for (label, &digest) in &inputs.ignore_files {
-        ingredients.add_digest(format!("`{label}`"), digest);
+        key_parts.add_digest(format!("`{label}`"), digest);
     }
-    inputs.add_withheld(step, &mut ingredients);
+    inputs.add_withheld(step, &mut key_parts);
     let named = inputs.named.iter().map(|(key, context)| (format!("the context `{key}`"), context));
     for (label, context) in named.chain([("the context".into(), &inputs.context)]) {
         match context {
-            Context::Folder(folder) => ingredients.add_digest(label, folder.identity()),
-            Context::Layout(_, digest) => ingredients.add_digest(label, *digest),
-            Context::Parent(parent) => ingredients.add(label, &parent.identity),
+            Context::Folder(folder) => key_parts.add_digest(label, folder.identity()),
+            Context::Layout(_, digest) => key_parts.add_digest(label, *digest),
+            Context::Parent(parent) => key_parts.add(label, &parent.identity),
             Context::Remote(_) | Context::Image(_) => {}
         }
     }
-    Ok(ingredients)
+    Ok(key_parts)
 }
 
 /// Why the target must be built whatever was recorded, if it must.
@@ -158,14 +158,14 @@ pub async fn check(
     step: &Step,
     recipe: &Recipe,
     builders: &std::sync::Arc<Builders>,
-    ingredients: &Ingredients,
+    key_parts: &KeyParts,
 ) -> Result<Result<Record, String>> {
     if let Some(reason) = doubt(step, recipe).filter(|_| !step.node().rebuild) {
         return Ok(Err(reason));
     }
-    let key = ingredients.key();
+    let key = key_parts.key();
     let record = load(step, key).await?.filter(|_| !step.node().rebuild);
-    let Some(mut record) = record else { return Ok(Err(step.explain(ingredients.clone()).await?)) };
+    let Some(mut record) = record else { return Ok(Err(step.explain(key_parts.clone()).await?)) };
     let bases = match (&record.seen, &record.publication.untraceable) {
         (Err(reason), _) => return Ok(Err(reason.clone())),
         (_, Some(output)) => return Ok(Err(format!("{output} cannot be checked"))),
@@ -213,7 +213,7 @@ fn check_files(
             step.shown(&changed.path)
         )));
     }
-    if !step.run.is_forecast() && step.node().intent == Intent::Run {
+    if !step.run.is_dry_run() && step.node().intent == Intent::Run {
         builders.folders.keep(step, placed, emptied)?;
     }
     if was_touched {
@@ -328,7 +328,7 @@ async fn reads(sessions: &Sessions, solved: &Solved, work: &Work) -> Result<Opti
     let mut reads = Vec::new();
     for source in solved.sources()? {
         let Source::Folder { session, name, mut filter } = source else { continue };
-        // Another session's folder is a parent's, and a made one is among the ingredients.
+        // Another session's folder is a parent's, and a made one is among the key parts.
         let Some(session) = sessions.by_id(&session) else { continue };
         let Some(Folder::Disk(folder)) = session.folder(&name) else { continue };
         let Some(sent) = session.listing(&name, &filter) else { return Ok(None) };

@@ -14,18 +14,18 @@ use crate::steps::artifact_checks::Facts;
 use crate::steps::blocking;
 use crate::steps::project_files::{screen_wheel, with_known_files};
 use crate::steps::step::Step;
-use crate::store::Ingredients;
+use crate::store::KeyParts;
 use crate::wheel::{
-    self, Contents, Entry, Foundation, Merge, Plugin, ProjectFolder, Recipe, Variant,
+    self, Additions, BaseContents, Contents, Entry, Merge, Plugin, ProjectFolder, Variant,
 };
 
 pub struct Inputs {
     pub start: Start,
-    pub recipe: Recipe,
+    pub recipe: Additions,
 }
 
 pub enum Start {
-    Project(Box<Foundation>),
+    Project(Box<BaseContents>),
     /// It is unpacked only if the wheel is not cached.
     Base {
         path: PathBuf,
@@ -37,13 +37,13 @@ pub enum Start {
 
 impl Inputs {
     pub async fn gather(step: &Step, wheel: &Wheel) -> Result<Self> {
-        let mut recipe = Recipe {
+        let mut recipe = Additions {
             by_suffix: wheel.layout == Layout::Suffix,
             loader: wheel.loader.clone(),
             selects_floor: wheel.select == Select::Floor,
             tag: wheel.tag.clone().map(|tag| (tag, step.definition().place_of("tag"))),
             wants_manylinux: !wheel.merge.is_empty(),
-            ..Recipe::default()
+            ..Additions::default()
         };
         for job in variant_jobs(step, wheel)? {
             let plugin = plugin(step, &job, "plugins", &mut recipe)?;
@@ -70,29 +70,29 @@ impl Inputs {
         Ok(Self { start, recipe })
     }
 
-    pub async fn add_to(&self, step: &Step, ingredients: &mut Ingredients) -> Result<()> {
+    pub async fn add_to(&self, step: &Step, key_parts: &mut KeyParts) -> Result<()> {
         let mut trees = vec![("`files`".to_owned(), self.recipe.files.tree()?)];
         let mut plugins = Vec::from_iter(&self.recipe.plugins);
         match &self.start {
             Start::Merge(merge) => plugins.extend(&merge.builds),
-            Start::Base { name, sha256, .. } => ingredients.add("the base wheel", &(name, sha256)),
-            Start::Project(foundation) => {
-                ingredients.add("the project's metadata", &foundation.metadata);
-                trees.push(("the project".into(), foundation.contents.tree()?));
+            Start::Base { name, sha256, .. } => key_parts.add("the base wheel", &(name, sha256)),
+            Start::Project(base_contents) => {
+                key_parts.add("the project's metadata", &base_contents.metadata);
+                trees.push(("the project".into(), base_contents.contents.tree()?));
             }
         }
         for Plugin { variant, python, files } in &plugins {
             let label = format!("the variant {} in `{}`", variant.name, variant.folder);
-            ingredients.add(format!("what is known of {label}"), &(variant, python));
+            key_parts.add(format!("what is known of {label}"), &(variant, python));
             trees.push((label, files.tree()?));
         }
         if plugins.len() > 1 {
             let names = plugins.iter().map(|plugin| &plugin.variant.name);
-            ingredients.add("the list of variants", &Vec::from_iter(names));
+            key_parts.add("the list of variants", &Vec::from_iter(names));
         }
-        ingredients.add("the libraries left unresolved", &self.recipe.external_libraries);
+        key_parts.add("the libraries left unresolved", &self.recipe.external_libraries);
         for (label, tree) in trees {
-            ingredients
+            key_parts
                 .add_digest(label, step.with_store(move |store| store.save_tree(&tree)).await?);
         }
         Ok(())
@@ -104,7 +104,7 @@ fn plugin(
     step: &Step,
     variant: &VariantJob,
     attribute: &str,
-    recipe: &mut Recipe,
+    recipe: &mut Additions,
 ) -> Result<Plugin> {
     let &VariantJob { name, folder, job, product } = variant;
     let facts = serde_json::from_value::<Option<Facts>>(product.facts.clone())?.unwrap_or_default();
@@ -146,7 +146,7 @@ fn contents(step: &Step, tree: &Tree, name: &str) -> Result<Contents, Problem> {
 
 async fn read_project(step: &Step, wheel: &Wheel) -> Result<Start> {
     let (owner, wheel) = (step.clone(), wheel.clone());
-    let foundation = blocking(move || {
+    let base_contents = blocking(move || {
         let shown = wheel.project.as_deref().unwrap_or(Path::new("."));
         let folder = ProjectFolder {
             path: &owner.path(shown),
@@ -161,9 +161,9 @@ async fn read_project(step: &Step, wheel: &Wheel) -> Result<Start> {
         screen_wheel(&owner, folder.path, &mut read.contents);
         Ok(read)
     });
-    let foundation =
-        foundation.await.map_err(|error| step.blame("project", Problem::flatten(&error)))?;
-    Ok(Start::Project(Box::new(foundation)))
+    let base_contents =
+        base_contents.await.map_err(|error| step.blame("project", Problem::flatten(&error)))?;
+    Ok(Start::Project(Box::new(base_contents)))
 }
 
 async fn find_base(step: &Step, base: &Base) -> Result<Start> {

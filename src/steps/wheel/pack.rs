@@ -53,8 +53,8 @@ pub async fn pack(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> 
 fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
     let store = step.store();
     let unpacked = tempfile::tempdir_in(store.scratch())?;
-    let foundation = match inputs.start {
-        Start::Project(foundation) => *foundation,
+    let base_contents = match inputs.start {
+        Start::Project(base_contents) => *base_contents,
         Start::Base { path, name, sha256 } => {
             let is_whole = Digest::of_file(&path)?.0 == sha256;
             anyhow::ensure!(
@@ -67,12 +67,13 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
         Start::Merge(merge) => {
             let blame = |problem| step.blame("merge", problem);
             let merged = merge.run(unpacked.path());
-            let (foundation, warnings) = merged.map_err(|error| blame(Problem::flatten(&error)))?;
+            let (base_contents, warnings) =
+                merged.map_err(|error| blame(Problem::flatten(&error)))?;
             warnings.into_iter().for_each(|warning| step.reporter.warn(warning));
-            foundation
+            base_contents
         }
     };
-    let assembly = Assembly::new(foundation, inputs.recipe)?;
+    let assembly = Assembly::new(base_contents, inputs.recipe)?;
     assembly.warnings.iter().for_each(|warning| step.reporter.warn(warning.clone()));
 
     let project = &assembly.name.release.project;

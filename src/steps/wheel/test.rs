@@ -19,7 +19,7 @@ use crate::steps::secret;
 use crate::steps::step::Step;
 use crate::steps::transfer::{Parcel, run_logged, upload};
 use crate::steps::workplace::{Site, Visit, Workplace};
-use crate::store::Ingredients;
+use crate::store::KeyParts;
 use crate::units;
 
 const DEFAULT_TEST: &str = include_str!("default_test.py");
@@ -80,19 +80,19 @@ impl<'a> Test<'a> {
         Ok(Self { step, wheel, beds: beds(step, wheel)?, project })
     }
 
-    pub async fn add_to(&self, ingredients: &mut Ingredients) -> Result<()> {
-        self.beds.iter().for_each(|bed| bed.add_to(ingredients));
+    pub async fn add_to(&self, key_parts: &mut KeyParts) -> Result<()> {
+        self.beds.iter().for_each(|bed| bed.add_to(key_parts));
         if self.wheel.is_tested() && self.wheel.test.is_none() {
-            ingredients.add("vbake's default test", &DEFAULT_TEST);
+            key_parts.add("vbake's default test", &DEFAULT_TEST);
         }
         // An empty list is no attribute to the key, and still has dependencies installed.
         if self.wheel.tests_with_dependencies() {
-            ingredients.add("whether the test has its dependencies", &true);
+            key_parts.add("whether the test has its dependencies", &true);
         }
         if !self.project.is_empty() {
             let project = self.project.clone();
             let digest = self.step.with_store(move |store| store.save_tree(&project)).await?;
-            ingredients.add_digest("`test-project`", digest);
+            key_parts.add_digest("`test-project`", digest);
         }
         Ok(())
     }
@@ -172,17 +172,17 @@ impl<'a> Test<'a> {
 }
 
 impl Bed<'_> {
-    fn add_to(&self, ingredients: &mut Ingredients) {
+    fn add_to(&self, key_parts: &mut KeyParts) {
         let Job { env, user, shell, network, mounts, devices, .. } = self.job;
         if let Some(fingerprint) = self.fingerprint {
-            ingredients.add_digest(format!("the fingerprint of {}", self.name), fingerprint);
+            key_parts.add_digest(format!("the fingerprint of {}", self.name), fingerprint);
         }
         let label = format!("the test's container for {}", self.name);
         let settings = (env, user, shell, network, mounts, devices);
         match &self.workplace.site {
-            Site::Image(image) => ingredients.add(label, &(&image.content, settings)),
+            Site::Image(image) => key_parts.add(label, &(&image.content, settings)),
             Site::Existing(_, existing) => {
-                ingredients.add(label, &(&existing.image, &existing.env, settings))
+                key_parts.add(label, &(&existing.image, &existing.env, settings))
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::files::{KnownFiles, Stamp};
 use crate::fuzz;
 use crate::wheel::audit::audit_wheel;
 use crate::wheel::contents::{Entry, Source};
-use crate::wheel::{Assembly, ProjectFolder, Recipe, read_project};
+use crate::wheel::{Additions, Assembly, ProjectFolder, read_project};
 
 const NAME: &str = "demo-1.0-py3-none-any.whl";
 
@@ -140,7 +140,7 @@ fn small_zip64_wheel(folder: &Path, data: &[u8], mut packing: Packing) -> (File,
     };
     let assembly = Assembly::new(
         read_project(&project, &mut KnownFiles::default()).unwrap(),
-        Recipe::default(),
+        Additions::default(),
     )
     .unwrap();
     let _ = std::fs::remove_file(folder.join(NAME));

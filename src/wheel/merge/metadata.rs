@@ -7,7 +7,7 @@ use pep508_rs::pep440_rs::Version;
 use pep508_rs::{Requirement, VersionOrUrl};
 
 use crate::error::Problem;
-use crate::wheel::assemble::Foundation;
+use crate::wheel::assemble::BaseContents;
 use crate::wheel::manifest::Variant;
 use crate::wheel::name::{Release, normal_version};
 use crate::wheel::requirement;
@@ -15,7 +15,7 @@ use crate::wheel::requirement;
 /// A local version, such as `+torch2.8`, is left out if it differs by variant.
 pub fn release(
     variants: &[&Variant],
-    wheels: &[Foundation],
+    wheels: &[BaseContents],
     version: Option<&str>,
 ) -> Result<Release, Problem> {
     let first = &wheels[0].release;
@@ -41,7 +41,7 @@ pub fn release(
 
 pub fn merge(
     variants: &[&Variant],
-    wheels: &[Foundation],
+    wheels: &[BaseContents],
     release: &Release,
     selects_floor: bool,
 ) -> Result<String, Problem> {

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use self::layout::{Holders, Layout, Place};
-use super::assemble::Foundation;
+use super::assemble::BaseContents;
 use super::contents::{Contents, Entry, join, split_extensions};
 use super::manifest::{Manifest, Variant};
 use super::name::Release;
@@ -38,7 +38,7 @@ pub struct Merge {
 
 impl Merge {
     /// The merged wheel, and warnings. Files are unpacked and edited in the empty folder `scratch`.
-    pub fn run(self, scratch: &Path) -> Result<(Foundation, Vec<Problem>)> {
+    pub fn run(self, scratch: &Path) -> Result<(BaseContents, Vec<Problem>)> {
         let mut wheels = Vec::new();
         for (number, build) in self.builds.iter().enumerate() {
             let folder = scratch.join(number.to_string());
@@ -63,13 +63,13 @@ impl Merge {
             output.add(path, holders)?;
         }
         let (contents, manifest) = output.finish(self.selects_floor)?;
-        let foundation = Foundation { release, build, tag, metadata, contents, manifest };
-        Ok((foundation, layout.warnings))
+        let base_contents = BaseContents { release, build, tag, metadata, contents, manifest };
+        Ok((base_contents, layout.warnings))
     }
 }
 
 /// The files under the names of `release`, with those that install beside the rest moved there.
-fn as_installed(wheel: Foundation, release: &Release) -> Result<Contents, Problem> {
+fn as_installed(wheel: BaseContents, release: &Release) -> Result<Contents, Problem> {
     let stem = format!("{}-{}", wheel.release.project, wheel.release.version);
     let libraries = ["purelib", "platlib"].map(|kind| format!("{stem}.data/{kind}/"));
     let mut contents = Contents::default();

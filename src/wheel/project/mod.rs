@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use self::pyproject::Pyproject;
-use super::assemble::Foundation;
+use super::assemble::BaseContents;
 use super::contents::{Contents, Entry};
 use super::manifest::Manifest;
 use super::name::{Release, normal_project, normal_version};
@@ -39,7 +39,7 @@ impl ProjectFolder<'_> {
     }
 }
 
-pub fn read_project(folder: &ProjectFolder, known: &mut KnownFiles) -> Result<Foundation> {
+pub fn read_project(folder: &ProjectFolder, known: &mut KnownFiles) -> Result<BaseContents> {
     let pyproject = Pyproject::read(folder)?;
     let name = &pyproject.project.name;
     let release = Release {
@@ -61,7 +61,7 @@ pub fn read_project(folder: &ProjectFolder, known: &mut KnownFiles) -> Result<Fo
     }
     contents.graft(&release.dist_info(), info)?;
     let metadata = metadata::render(&pyproject, folder, &release.version, &licences)?;
-    Ok(Foundation {
+    Ok(BaseContents {
         release,
         build: None,
         tag: None,

@@ -11,7 +11,7 @@ use super::{ORIGIN, ProjectFolder};
 use crate::atomic::DRAFT_PREFIX;
 use crate::elf::has_native_name;
 use crate::error::Problem;
-use crate::files::{KnownFiles, Patterns, Sighting, Stamp};
+use crate::files::{KnownFiles, ListedFile, Patterns, Stamp};
 use crate::wheel::contents::{Contents, Entry};
 
 const MOST_FILES: usize = 500_000;
@@ -79,7 +79,7 @@ struct Walk<'a> {
     /// The real paths of the folders being listed, by which a loop of links shows.
     above: Vec<PathBuf>,
     /// Each is named by its path in the wheel.
-    files: Vec<Sighting>,
+    files: Vec<ListedFile>,
 }
 
 impl Walk<'_> {
@@ -117,7 +117,7 @@ impl Walk<'_> {
         } else {
             let (stamp, executable) =
                 (Stamp::of(&metadata), metadata.permissions().mode() & 0o100 != 0);
-            self.files.push(Sighting { name: path, location: source, stamp, executable });
+            self.files.push(ListedFile { name: path, location: source, stamp, executable });
         }
         Ok(())
     }

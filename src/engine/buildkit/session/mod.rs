@@ -51,7 +51,7 @@ const ANNOUNCED: [&str; 9] = [
 
 /// What a session serves, each thing by the name under which the daemon asks for it.
 #[derive(Clone, Default)]
-pub struct Offer {
+pub struct Attachables {
     pub folders: BTreeMap<String, Folder>,
     /// By a folder's identity.
     pub sent: BTreeMap<Digest, Arc<dyn SentLog>>,
@@ -80,10 +80,10 @@ pub struct Session {
 
 #[derive(Default)]
 struct State {
-    offer: Offer,
+    offer: Attachables,
     /// By the position of the exporter.
     sinks: HashMap<usize, Sink>,
-    /// The survey of each listing sent, or none if two of the same differed.
+    /// The stamp of each listing sent, or none if two of the same differed.
     listings: HashMap<(String, Filter), Option<Digest>>,
 }
 
@@ -93,7 +93,7 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 
 impl Session {
     /// The daemon keeps the folders of sessions with the same `key`, and asks only for changes.
-    pub(super) fn open(line: Line, key: &Digest, offer: Offer) -> Self {
+    pub(super) fn open(line: Line, key: &Digest, offer: Attachables) -> Self {
         let id = super::fresh_id();
         let state = Arc::new(Mutex::new(State { offer, ..State::default() }));
         let serving = serve(line, id.clone(), key.to_string(), state.clone());
@@ -110,7 +110,7 @@ impl Session {
         self.serving.is_finished()
     }
 
-    pub fn amend(&self, change: impl FnOnce(&mut Offer)) {
+    pub fn amend(&self, change: impl FnOnce(&mut Attachables)) {
         change(&mut lock(&self.state).offer);
     }
 
@@ -118,7 +118,7 @@ impl Session {
         lock(&self.state).offer.folders.get(name).cloned()
     }
 
-    /// The [`Survey`](crate::files::Survey) of the files that were listed for this request.
+    /// The [`WalkStamp`](crate::files::WalkStamp) of the files that were listed for this request.
     pub fn listing(&self, name: &str, filter: &Filter) -> Option<Digest> {
         *lock(&self.state).listings.get(&(name.to_owned(), filter.clone()))?
     }
@@ -215,10 +215,10 @@ fn send_folder(state: Arc<Mutex<State>>, call: Call) -> Reply {
         filter.omit = folder.relative(&offer.withheld);
         offer.sent.get(&folder.identity()).cloned()
     };
-    let described = move |survey| {
+    let described = move |walk_stamp| {
         let mut state = lock(&state);
-        let known = state.listings.entry(key).or_insert(Some(survey));
-        *known = known.filter(|known| *known == survey);
+        let known = state.listings.entry(key).or_insert(Some(walk_stamp));
+        *known = known.filter(|known| *known == walk_stamp);
     };
     rpc::stream(call, |packets, answers| {
         send::send(folder, filter, log, packets, answers, described)

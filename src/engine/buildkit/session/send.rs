@@ -15,12 +15,12 @@ use tonic::{Status, Streaming};
 use super::rpc::Answers;
 use crate::digest::Digest;
 use crate::engine::buildkit::wire::{Packet, Stat, mode};
-use crate::files::{Content, Entry, Filter, Folder, Listed, SentLog, Survey, walk};
+use crate::files::{Content, Entry, Filter, Folder, Listed, SentLog, WalkStamp, walk};
 
 const CHUNK: usize = 128 << 10;
 const BATCH: usize = 32 << 10;
 
-/// Serves one transfer. `described` is given the survey of what was listed. Without a `log`, none
+/// Serves one transfer. `described` is given the stamp of what was listed. Without a `log`, none
 /// of the daemon's copies is trusted.
 pub async fn send(
     folder: Folder,
@@ -33,8 +33,8 @@ pub async fn send(
     let (requests, requested) = mpsc::unbounded_channel();
     let sending = tokio::task::spawn_blocking(move || {
         let mut outbox = Outbox { answers, packets: Vec::new(), size: 0 };
-        let (files, survey) = describe(&folder, &filter, log.as_deref(), &mut outbox)?;
-        described(survey);
+        let (files, walk_stamp) = describe(&folder, &filter, log.as_deref(), &mut outbox)?;
+        described(walk_stamp);
         serve(files, requested, &mut outbox)
     });
     // Requests are taken as they come, or the daemon would stop reading what it asked for earlier.
@@ -78,12 +78,12 @@ fn describe(
     outbox: &mut Outbox,
 ) -> Result<(HashMap<u32, Content>, Digest)> {
     let mut files = HashMap::new();
-    let mut survey = Survey::default();
+    let mut walk_stamp = WalkStamp::default();
     let mut ids = 0..;
     let (sent, began) = (log.map(SentLog::read).transpose()?, SystemTime::now());
     let (mut listed, mut resent) = (Vec::new(), HashSet::new());
     walk(folder, filter, |mut entry| {
-        survey.add(&entry)?;
+        walk_stamp.add(&entry)?;
         // A made folder is known to the daemon by its content.
         let is_on_disk = matches!(entry.content, Content::File(_));
         if is_on_disk && entry.link.is_none() {
@@ -110,7 +110,7 @@ fn describe(
     }
     outbox.add(Packet::new(Packet::STAT, 0, ""))?;
     outbox.flush()?;
-    Ok((files, survey.finish()))
+    Ok((files, walk_stamp.finish()))
 }
 
 fn serve(

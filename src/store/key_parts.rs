@@ -17,13 +17,13 @@ const CHANGES_NAMED: usize = 3;
 ///
 /// No value is kept, so none can leak from the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ingredients {
+pub struct KeyParts {
     /// The kind of work and its revision, which moves when the same input gives a new result.
     method: String,
     parts: BTreeMap<String, Digest>,
 }
 
-impl Ingredients {
+impl KeyParts {
     pub fn new(method: &str) -> Self {
         Self { method: method.to_owned(), parts: BTreeMap::new() }
     }
@@ -81,7 +81,7 @@ impl Store {
     }
 
     /// Says how `now` differs from `before`, if it does.
-    pub fn explain(&self, before: &Ingredients, now: &Ingredients) -> Result<Option<String>> {
+    pub fn explain(&self, before: &KeyParts, now: &KeyParts) -> Result<Option<String>> {
         if before.method != now.method {
             return Ok(Some("it was last built by another method or version of vbake".into()));
         }

@@ -7,7 +7,7 @@ use super::DockerHost;
 use super::container::DockerContainer;
 use super::exec::Setting;
 use crate::engine::host::{Container, ContainerSpec};
-use crate::engine::prelude::Greeting;
+use crate::engine::prelude::StartupReport;
 
 /// Marks every process of one stay, as the API has no way to kill a command.
 const TAG_VARIABLE: &str = "VBAKE_JOB_TAG";
@@ -103,8 +103,8 @@ async fn enter(
         setting: Setting { user: spec.user.clone(), workdir: Some(workdir.clone()), env },
         workdir: workdir.clone(),
         host_folders,
-        greeting: Greeting::default(),
-        keepers: Vec::new(),
+        startup: StartupReport::default(),
+        idle_shells: Vec::new(),
     };
 
     // The same user as the job, for no other may read its processes' variables.
@@ -112,7 +112,7 @@ async fn enter(
     let lifetime = if is_fresh { "fresh" } else { "kept" };
     let arguments = [&format!("{TAG_VARIABLE}={tag}"), &workdir, lifetime, &temporary];
     let doing = format!("make `{workdir}` in the container `{}`", existing.name);
-    container.greeting = container.keep(&setting, STAY, &arguments, b"", &doing).await?;
+    container.startup = container.keep(&setting, STAY, &arguments, b"", &doing).await?;
     container.add_secrets(&spec.secrets).await?;
     Ok(container)
 }

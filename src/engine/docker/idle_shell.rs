@@ -11,34 +11,34 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::host::Output;
-use crate::engine::prelude::Greeting;
+use crate::engine::prelude::StartupReport;
 use crate::error::Problem;
 
 const GREETING_LIMIT: usize = 4096;
 
-pub(super) struct Keeper {
+pub(super) struct IdleShell {
     input: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
     ended: CancellationToken,
 }
 
-impl Keeper {
-    /// Waits for the greeting. `doing` completes "cannot ..." if none comes.
+impl IdleShell {
+    /// Waits for the startup report. `doing` completes "cannot ..." if none comes.
     pub(super) async fn meet(
         input: Pin<Box<dyn AsyncWrite + Send>>,
         mut output: BoxStream<'static, Result<Output>>,
         doing: &str,
-    ) -> Result<(Self, Greeting)> {
+    ) -> Result<(Self, StartupReport)> {
         let mut said = String::new();
         while let Some(Output::Stdout(bytes) | Output::Stderr(bytes)) = output.try_next().await? {
             said += &String::from_utf8_lossy(&bytes);
-            if let Some(greeting) = Greeting::find(&said) {
+            if let Some(startup) = StartupReport::find(&said) {
                 let ended = CancellationToken::new();
                 let guard = ended.clone().drop_guard();
                 tokio::spawn(async move {
                     while let Some(Ok(_)) = output.next().await {}
                     drop(guard);
                 });
-                return Ok((Self { input: input.into(), ended }, greeting));
+                return Ok((Self { input: input.into(), ended }, startup));
             }
             if said.len() > GREETING_LIMIT {
                 break;
