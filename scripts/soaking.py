@@ -130,14 +130,14 @@ def many_jobs(bench: Bench, count: int) -> None:
     print(f"{count} jobs, one printing 1 GB, took {seconds:.0f} s and at most {megabytes:.0f} MB")
 
 
+def cargo_test(vbake: Path, *arguments: str, **variables: str) -> None:
+    env = os.environ | variables | {"VBAKE_TEST_PROGRAM": str(vbake.resolve())}
+    subprocess.run(["cargo", "test", *arguments], cwd=Path(__file__).parent, env=env, check=True)
+
+
 def model_steps(vbake: Path, count: int, seed: int) -> None:
-    variables = {
-        "VBAKE_TEST_PROGRAM": str(vbake),
-        "VBAKE_MODEL_STEPS": str(count),
-        "VBAKE_MODEL_SEED": str(seed),
-    }
-    test = ["cargo", "test", "--test", "e2e", "stale_hits::model::"]
-    subprocess.run(test, cwd=Path(__file__).parent, env=os.environ | variables, check=True)
+    variables = {"VBAKE_MODEL_STEPS": str(count), "VBAKE_MODEL_SEED": str(seed)}
+    cargo_test(vbake, "--test", "e2e", "stale_hits::model::", **variables)
     print(f"{count} random edits and faults each gave a clean build's result")
 
 
@@ -148,6 +148,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--no-long-tests", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="vbake-soak-", dir="/var/tmp") as scratch:
         bench = Bench(arguments.vbake.resolve(), Path(scratch), None)
@@ -156,7 +157,9 @@ def main() -> None:
         if arguments.jobs:
             many_jobs(bench, arguments.jobs)
     if arguments.steps:
-        model_steps(arguments.vbake.resolve(), arguments.steps, arguments.seed)
+        model_steps(arguments.vbake, arguments.steps, arguments.seed)
+    if not arguments.no_long_tests:
+        cargo_test(arguments.vbake, "--test", "soak", "--", "--test-threads=1")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
-//! What users see: each test runs the program on files of its own, in one test binary.
+//! What users see with real engines, registries and toolchains. `scripts/test` runs these.
 
 mod definitions;
+#[path = "../harness/mod.rs"]
 mod harness;
 mod jobs;
-mod layers;
-mod manual;
 mod recipes;
-mod released;
 mod remote;
 mod source;
 mod targets;

@@ -151,6 +151,7 @@ fn small_zip64_wheel(folder: &Path, data: &[u8], mut packing: Packing) -> (File,
 }
 
 #[test]
+#[cfg(feature = "toolchain-tests")]
 fn pip_and_uv_install_zip64_also_after_one_entry_is_replaced() {
     let folder = TempDir::new().unwrap();
     let (earlier, index) = small_zip64_wheel(folder.path(), b"short", Packing::new(6));

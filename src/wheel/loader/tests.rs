@@ -46,8 +46,9 @@ impl Installed {
              demo.plugin._KFD_NODES = pathlib.Path('nodes')\n\
              try: {code}\nexcept ImportError as error: print(error)"
         );
-        let tools = std::env::var("VBAKE_TEST_TOOLS").expect("scripts/test sets VBAKE_TEST_TOOLS");
-        let mut python = Command::new(format!("{tools}/python3.9"));
+        // scripts/test provides the oldest Python that the loader supports.
+        let oldest = std::env::var("VBAKE_TEST_TOOLS").map(|tools| format!("{tools}/python3.9"));
+        let mut python = Command::new(oldest.as_deref().unwrap_or("python3"));
         python.args(["-S", "-c", &script]).current_dir(&self.0).env_clear();
         let output = python
             .envs(variables.split(' ').filter_map(|pair| pair.split_once('=')))

@@ -1,7 +1,6 @@
 //! The projects under `bake/`, each built with its real tools in a scratch copy.
 
 mod bolt_profiles;
-mod everywhere;
 mod existing_containers;
 mod init;
 mod multi_torch;
@@ -12,43 +11,15 @@ mod rocm_images;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::harness::{DEBIAN, Engine, Outcome, Project};
-
-const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
-
-/// The oldest and the newest, unless `VBAKE_TEST_TORCH` lists others.
-fn torch_versions() -> Vec<String> {
-    let versions = std::env::var("VBAKE_TEST_TORCH").unwrap_or("2.6,2.10".into());
-    versions.split(',').map(str::to_owned).collect()
-}
-
-fn torch_variants() -> Vec<String> {
-    torch_versions().iter().map(|version| format!("torch{}", version.replace('.', ""))).collect()
-}
+use crate::harness::Project;
+use crate::harness::recipes::{
+    REPOSITORY, built, empty_project, recipe, sh, torch_variants, torch_versions,
+};
 
 /// One build with torch is enough to fill the machine, and the next then finds its images made.
 fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn empty_project() -> Project {
-    let project = Project::new().on(&Engine::machine());
-    project.env("BASE_IMAGE", DEBIAN).env("TORCH", torch_versions().join(","))
-}
-
-/// A copy of `bake/NAME` that has `../../containers` above it, as in the repository.
-fn recipe(name: &str) -> Project {
-    let project = empty_project().nested(&format!("bake/{name}"));
-    let files = format!("git ls-files -zco --exclude-standard containers bake/{name}");
-    let copy = format!("cd '{REPOSITORY}'; {files} | xargs -0 cp --parents -t \"$OLDPWD/../..\"");
-    sh(&project, &copy).ok();
-    project
-}
-
-#[track_caller]
-fn sh(project: &Project, script: &str) -> Outcome {
-    Outcome::of(project.program("sh", "-ec").arg(script))
 }
 
 /// The names in the one wheel in `folder`, but for its metadata.
@@ -68,15 +39,6 @@ fn edit(project: &Project, path: impl AsRef<Path>, from: &str, to: &str) {
     let text = project.read(&path);
     assert!(text.contains(from), "`{from}` is missing from:\n{text}");
     project.write(path, text.replace(from, to));
-}
-
-/// The jobs and wheels that the last report says were built, in the order of their names.
-fn built(report: &crate::harness::Report) -> Vec<String> {
-    let steps = report.0["steps"].as_object().unwrap().iter();
-    let steps = steps.filter(|(_, step)| step["status"] == "built" && step["kind"] != "target");
-    let mut names: Vec<String> = steps.map(|(name, _)| name.clone()).collect();
-    names.sort_unstable();
-    names
 }
 
 #[test]

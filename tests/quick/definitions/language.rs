@@ -76,29 +76,6 @@ fn an_untaken_branch_that_fails_still_gives_its_type() {
 }
 
 #[test]
-fn a_traversal_has_the_type_that_buildx_gives_it_without_a_value() {
-    let project = Project::with(
-        r#"variable "NONE" {
-          type    = list(object({ a = string }))
-          default = []
-        }
-        target "default" {
-          args = {
-            SPLAT = try(jsonencode(false ? [{}, 1][*].a : "a"), "no shared type")
-            MIXED = try(jsonencode(false ? ["a", null] : chunklist(["b"], 1)), "no shared type")
-            INDEX = jsonencode(false ? ["a", 1 - []][0] : 2)
-            FIELD = jsonencode(false ? { a = "a", b = 1 - [] }.a : 2)
-            EMPTY = jsonencode(concat(NONE[*].a, range(1)))
-          }
-        }"#,
-    );
-    let arguments = "bake -f vbake.hcl --print";
-    let printed = project.run(arguments).ok().json();
-    assert_eq!(printed["target"]["default"]["args"]["SPLAT"], "no shared type");
-    assert_eq!(printed, project.buildx(arguments).ok().json());
-}
-
-#[test]
 fn bare_carriage_returns_are_named() {
     let project = Project::with("# a comment\rtarget \"default\" {}\r");
     project.run("bake --print").exits(2).says("the lines of `vbake.hcl` end in a bare CR");

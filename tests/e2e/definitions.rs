@@ -1,8 +1,68 @@
-//! Compose files print as they do with buildx.
+//! Definitions print as they do with the real buildx.
 
 use serde_json::json;
 
-use crate::harness::Project;
+use crate::harness::{Outcome, Project, tool};
+
+#[test]
+fn generated_definitions_print_as_with_buildx() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/definitions/compare.py");
+    let project = Project::new();
+    for language in ["hcl", "compose"] {
+        let mut compare = project.program("python3", "-B");
+        compare.args([script, env!("CARGO_BIN_EXE_vbake")]).arg(tool("docker-buildx"));
+        Outcome::of(compare.args(["--runs=100", "--language", language])).ok().says(" 0 different");
+    }
+}
+
+#[test]
+fn lists_are_those_of_buildx() {
+    let project = Project::with(
+        r#"
+        variable "PLAIN" { default = 1.5 }
+        variable "A_LONG_NAME_FOR_A_LIST" {
+          type        = list(string)
+          default     = ["a", "b"]
+          description = "Some letters"
+        }
+        variable "NONE" { type = bool }
+        group "all" { targets = ["grid", "app"] }
+        target "_base" {}
+        target "app" { description = "The <app>" }
+        target "grid" {
+          name   = "grid-${n}"
+          matrix = { n = [1, 2] }
+        }
+        "#,
+    );
+    for what in ["targets", "variables", "type=targets,format=json", "type=variables,format=json"] {
+        let arguments = format!("bake -f vbake.hcl --list={what}");
+        assert_eq!(project.run(&arguments).ok().stdout, project.buildx(&arguments).ok().stdout);
+    }
+}
+
+#[test]
+fn a_traversal_has_the_type_that_buildx_gives_it_without_a_value() {
+    let project = Project::with(
+        r#"variable "NONE" {
+          type    = list(object({ a = string }))
+          default = []
+        }
+        target "default" {
+          args = {
+            SPLAT = try(jsonencode(false ? [{}, 1][*].a : "a"), "no shared type")
+            MIXED = try(jsonencode(false ? ["a", null] : chunklist(["b"], 1)), "no shared type")
+            INDEX = jsonencode(false ? ["a", 1 - []][0] : 2)
+            FIELD = jsonencode(false ? { a = "a", b = 1 - [] }.a : 2)
+            EMPTY = jsonencode(concat(NONE[*].a, range(1)))
+          }
+        }"#,
+    );
+    let arguments = "bake -f vbake.hcl --print";
+    let printed = project.run(arguments).ok().json();
+    assert_eq!(printed["target"]["default"]["args"]["SPLAT"], "no shared type");
+    assert_eq!(printed, project.buildx(arguments).ok().json());
+}
 
 #[test]
 fn a_project_of_several_files_prints_as_with_buildx() {
@@ -69,18 +129,4 @@ services:
     assert_eq!(printed["target"]["app"]["args"], json!({"EARLY": "", "SEEN": "service"}));
     assert_eq!(printed["target"]["more"]["args"], json!({"INNER": "included"}));
     assert_eq!(printed["target"], project.buildx("bake --print").ok().json()["target"]);
-}
-
-#[test]
-fn an_error_shows_its_line() {
-    for (line, cause) in [
-        ("build: {dockerfil: x}", "did you mean `dockerfile`?"),
-        ("image: ${NEEDED:?say which}", "say which"),
-        ("extends: app", "there is a cycle"),
-        ("build: {secrets: [key]}", "has no `key`"),
-    ] {
-        let project = Project::new();
-        project.write("compose.yaml", format!("services:\n  app:\n    {line}\n"));
-        project.run("bake --print").exits(2).says(cause).says("compose.yaml:3:");
-    }
 }

@@ -1,6 +1,8 @@
+//! The example on every kind of host. It moves gigabytes and compiles each plugin three times.
+
 use std::collections::BTreeSet;
 
-use super::{built, recipe, sh, take_turn, torch_variants};
+use crate::harness::recipes::{built, recipe, sh, torch_variants};
 use crate::harness::{Engine, Registry};
 
 /// The digest of the wheel that a fresh checkout and store make, and where its jobs ran.
@@ -17,9 +19,7 @@ fn wheel_from(flags: &str) -> (String, BTreeSet<String>) {
 }
 
 #[test]
-#[ignore = "it moves gigabytes of images and compiles each plugin three times"]
 fn the_same_wheel_comes_from_one_engine_two_engines_and_kubernetes() {
-    let _turn = take_turn();
     let (first, second) = (Engine::machine(), Engine::second());
     let (expected, _) = wheel_from("");
 

@@ -7,7 +7,7 @@ const BOTH_CACHED: &str = "data=cached demo=cached";
 
 fn formats_1() -> Project {
     let project = Project::new();
-    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/released/formats-1.tar.gz");
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/quick/released/formats-1.tar.gz");
     Outcome::of(project.program("tar", "-xf").arg(archive)).ok();
     project
 }
