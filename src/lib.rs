@@ -28,11 +28,13 @@ mod hcl;
 mod registry;
 
 mod atomic;
+mod blocking;
 mod digest;
 mod environment;
 mod error;
 #[cfg(test)]
 mod fuzz;
+mod once;
 mod paths;
 mod units;
 

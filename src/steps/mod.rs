@@ -7,7 +7,6 @@ mod artifact_checks;
 mod fleet;
 mod input_listing;
 mod job;
-mod once;
 mod project_files;
 mod publish;
 mod runner;
@@ -26,6 +25,7 @@ pub use self::job::Terminal;
 pub use self::runner::{Execution, Options, Purpose, Setup, run};
 use self::step::{Product, Step};
 use crate::bakefile::Body;
+use crate::blocking::blocking;
 
 async fn perform(step: &Step) -> Result<Product> {
     match &step.definition().body {
@@ -34,11 +34,4 @@ async fn perform(step: &Step) -> Result<Product> {
         Body::Source(source) => source::run(step, source).await,
         Body::Target(target) => target::run(step, target).await,
     }
-}
-
-/// Runs file and CPU work off the runtime, whose other tasks have health checks to answer.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

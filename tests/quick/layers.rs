@@ -14,7 +14,7 @@ const ROWS: [&[&str]; 9] = [
     &["plan"],
     &["bakefile", "engine", "imagetools", "wheel"],
     &["elf", "files", "hcl", "registry"],
-    &["atomic", "digest", "environment", "paths", "units"],
+    &["atomic", "blocking", "digest", "environment", "once", "paths", "units"],
     &["error", "fuzz"],
 ];
 

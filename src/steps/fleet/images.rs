@@ -12,7 +12,7 @@ use crate::engine::docker::DockerHost;
 use crate::engine::host::{Host, Image, silence, within};
 use crate::error::{Fault, Problem};
 use crate::event::Event;
-use crate::steps::once::Once;
+use crate::once::Once;
 use crate::steps::runner::Run;
 
 #[derive(Default)]

@@ -10,7 +10,6 @@ use anyhow::Result;
 use futures::future::join_all;
 
 use self::images::Images;
-use super::once::Once;
 use super::runner::Run;
 use crate::engine::connect;
 use crate::engine::docker::DockerHost;
@@ -19,6 +18,7 @@ use crate::engine::host::{Capacity, ContainerSpec, Host, same_platform, silence,
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::event::Event;
+use crate::once::Once;
 use crate::schedule::{Budget, Resources};
 use crate::store::Store;
 

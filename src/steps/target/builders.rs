@@ -22,8 +22,8 @@ use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::files::SentLog;
+use crate::once::Once;
 use crate::registry::{self, DockerConfig, Platform};
-use crate::steps::once::Once;
 use crate::steps::runner::Run;
 
 /// How many targets build at once without `-j`. More only lengthen the daemon's own queues.
