@@ -1,4 +1,4 @@
-//! How a file is tied to others: its name, the libraries that it needs, and where it seeks them.
+//! How a file is linked to others: its name, the libraries that it needs, and where it seeks them.
 
 use serde::{Deserialize, Serialize};
 

@@ -9,20 +9,20 @@ use anyhow::{Context, Result};
 pub struct Strings {
     pub bytes: Vec<u8>,
     /// Names may share bytes, so a small table could stand for endless text. This bounds it.
-    allowance: Cell<usize>,
+    bytes_left: Cell<usize>,
 }
 
 impl Strings {
     pub fn new(bytes: Vec<u8>) -> Self {
-        Self { allowance: Cell::new(bytes.len().saturating_mul(16) + (1 << 20)), bytes }
+        Self { bytes_left: Cell::new(bytes.len().saturating_mul(16) + (1 << 20)), bytes }
     }
 
     pub fn get(&self, offset: u64) -> Result<Cow<'_, str>> {
         let tail = usize::try_from(offset).ok().and_then(|offset| self.bytes.get(offset..));
         let name = tail.and_then(|tail| CStr::from_bytes_until_nul(tail).ok());
         let name = name.context("a name lies outside the dynamic string table")?;
-        let left = self.allowance.get().checked_sub(name.count_bytes());
-        self.allowance.set(left.context("its names overlap far more than a linker's do")?);
+        let left = self.bytes_left.get().checked_sub(name.count_bytes());
+        self.bytes_left.set(left.context("its names overlap far more than a linker's do")?);
         Ok(name.to_string_lossy())
     }
 

@@ -15,7 +15,7 @@ use super::header::SHT_DYNSYM;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Import {
     pub name: String,
-    /// The library that it is tied to, if it has a version.
+    /// The library that must define it, if it has a version.
     pub library: Option<String>,
 }
 

@@ -47,7 +47,7 @@ pub struct Additions {
     pub wants_manylinux: bool,
 }
 
-/// A wheel whose every entry is settled.
+/// A wheel whose entries are final, and ready to be written.
 pub struct Assembly {
     pub name: WheelName,
     pub manifest: Manifest,
@@ -56,23 +56,23 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    pub fn new(base_contents: BaseContents, recipe: Additions) -> Result<Self> {
+    pub fn new(base_contents: BaseContents, additions: Additions) -> Result<Self> {
         let BaseContents { release, build, tag: base_tag, metadata, mut contents, mut manifest } =
             base_contents;
         let mut warnings = Vec::new();
-        let placed = plugins::place(&recipe.plugins, recipe.by_suffix, &mut contents)?;
+        let placed = plugins::place(&additions.plugins, additions.by_suffix, &mut contents)?;
         if base_tag.is_none() {
-            warnings.extend(drop_strays(&mut contents, &placed));
+            warnings.extend(drop_leftovers(&mut contents, &placed));
         }
         manifest.variants.extend(placed);
-        contents.graft(".", recipe.files.clone())?;
-        manifest.external_libraries.extend(recipe.external_libraries.iter().cloned());
-        add_loader(&mut contents, &mut manifest, &release, &recipe)?;
+        contents.graft(".", additions.files.clone())?;
+        manifest.external_libraries.extend(additions.external_libraries.iter().cloned());
+        add_loader(&mut contents, &mut manifest, &release, &additions)?;
 
         let tag = tagging::choose(
             &contents,
             &manifest,
-            &recipe,
+            &additions,
             base_tag.as_ref(),
             &metadata,
             &mut warnings,
@@ -134,18 +134,18 @@ impl Assembly {
 }
 
 /// A native file that a project keeps in a plugin folder is left over from some other build.
-fn drop_strays(contents: &mut Contents, placed: &[Variant]) -> Vec<Problem> {
+fn drop_leftovers(contents: &mut Contents, placed: &[Variant]) -> Vec<Problem> {
     let built: BTreeSet<_> =
         placed.iter().flat_map(|v| &v.files).map(|file| file.path.as_str()).collect();
     let folders: BTreeSet<_> =
         placed.iter().map(|variant| format!("{}/", variant.folder)).collect();
-    let is_stray = |path: &&str| {
+    let is_leftover = |path: &&str| {
         has_native_name(path)
             && !built.contains(path)
             && folders.iter().any(|f| path.starts_with(f))
     };
-    let strays: Vec<_> =
-        contents.iter().map(|(path, _)| path).filter(is_stray).map(str::to_owned).collect();
+    let leftovers: Vec<_> =
+        contents.iter().map(|(path, _)| path).filter(is_leftover).map(str::to_owned).collect();
     let warn = |path: String| {
         contents.remove(&path);
         Problem::failed(format!(
@@ -153,37 +153,37 @@ fn drop_strays(contents: &mut Contents, placed: &[Variant]) -> Vec<Problem> {
         ))
         .hint("delete it, or name it in a `source` and place it with `files`")
     };
-    strays.into_iter().map(warn).collect()
+    leftovers.into_iter().map(warn).collect()
 }
 
 fn add_loader(
     contents: &mut Contents,
     manifest: &mut Manifest,
     release: &Release,
-    recipe: &Additions,
+    additions: &Additions,
 ) -> Result<()> {
     // The loader of a base wheel does not know the new variants.
     let inherited = manifest.loader.take();
     if let Some(old) = &inherited {
         contents.remove(old);
     }
-    let paths: BTreeSet<_> = inherited.iter().chain(&recipe.loader).collect();
+    let paths: BTreeSet<_> = inherited.iter().chain(&additions.loader).collect();
     for path in paths {
         let source =
-            loader::generate(path, &release.project, &manifest.variants, recipe.selects_floor);
+            loader::generate(path, &release.project, &manifest.variants, additions.selects_floor);
         contents.add(path.clone(), Entry::generated(source, "`loader`"))?;
     }
-    manifest.loader = recipe.loader.clone().or(inherited);
+    manifest.loader = additions.loader.clone().or(inherited);
     Ok(())
 }
 
 fn check_dist_info(contents: &Contents, dist_info: &str) -> Result<(), Problem> {
-    let is_intruder = |(path, _): &(&str, &Entry)| match path.split_once('/') {
+    let is_reserved = |(path, _): &(&str, &Entry)| match path.split_once('/') {
         Some((top, rest)) if top == dist_info => record::UNLISTED.contains(&rest),
         Some((top, _)) => top.ends_with(".dist-info"),
         None => false,
     };
-    let Some((path, entry)) = contents.iter().find(is_intruder) else { return Ok(()) };
+    let Some((path, entry)) = contents.iter().find(is_reserved) else { return Ok(()) };
     let message = format!("`{path}` from {} would pass for the wheel's own metadata", entry.origin);
     Err(Problem::failed(message)
         .hint("to add to a wheel that a job built, name that job in `base`"))

@@ -72,7 +72,7 @@ impl Entry {
         path.metadata().is_ok_and(|now| Stamp::of(&now) == stamp)
     }
 
-    /// The host code that it holds, if any. With `is_built`, its `name` must not promise in vain.
+    /// The host code that it holds, if any. With `is_built`, a library's `name` requires some.
     pub fn inspect(&self, name: &str, is_built: bool) -> Result<Option<HostCode>> {
         let Source::File(path) = &self.source else { return Ok(None) };
         let file: File = fs_err::File::open(path)?.into_file();

@@ -8,8 +8,8 @@ use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use super::assemble::Additions;
 use super::contents::{Contents, Entry, split_extensions};
 use super::manifest::Manifest;
-use super::tag::{self, Evidence, Native, Tag};
-use super::{defects, record};
+use super::tag::{self, Binaries, Native, Tag};
+use super::{lints, record};
 use crate::error::Problem;
 
 /// As a `tag`, the oldest manylinux platform that is true beside torch.
@@ -18,28 +18,28 @@ const MANYLINUX: &str = "manylinux";
 pub fn choose(
     contents: &Contents,
     manifest: &Manifest,
-    recipe: &Additions,
+    additions: &Additions,
     base: Option<&Tag>,
     metadata: &str,
     warnings: &mut Vec<Problem>,
 ) -> Result<Tag> {
-    let natives = natives(contents, manifest, recipe, base)?;
-    let defects = defects::find(&natives, &manifest.variants, metadata);
-    warnings.extend(defects.into_iter().map(|defect| defect.problem));
-    let evidence = Evidence { natives: &natives, external: &manifest.external_libraries };
+    let natives = natives(contents, manifest, additions, base)?;
+    let lints = lints::find(&natives, &manifest.variants, metadata);
+    warnings.extend(lints.into_iter().map(|lint| lint.problem));
+    let binaries = Binaries { natives: &natives, external: &manifest.external_libraries };
     let oldest_python = record::headers(metadata, "Requires-Python").find_map(tag::oldest_python);
-    let derive = || evidence.derive(base, oldest_python);
-    let is_asked = recipe.tag.as_ref().is_some_and(|(tag, _)| tag == MANYLINUX);
-    if !is_asked && (recipe.tag.is_some() || !recipe.wants_manylinux) {
-        return Ok(settle(&evidence, recipe, derive)?);
+    let derive = || binaries.derive(base, oldest_python);
+    let is_asked = additions.tag.as_ref().is_some_and(|(tag, _)| tag == MANYLINUX);
+    if !is_asked && (additions.tag.is_some() || !additions.wants_manylinux) {
+        return Ok(checked_tag(&binaries, additions, derive)?);
     }
-    let plain = settle(&evidence, &Additions::default(), derive)?;
-    let problem = match evidence.manylinux() {
+    let plain = checked_tag(&binaries, &Additions::default(), derive)?;
+    let problem = match binaries.manylinux() {
         Ok(platforms) => return Ok(Tag { platforms, ..plain }),
         Err(fault) => Problem::failed(format!("no manylinux tag is true, as {fault}"))
             .hint("indexes refuse a wheel without one: `bundle` what its libraries need"),
     };
-    match &recipe.tag {
+    match &additions.tag {
         Some((_, place)) => Err(problem.at(place.clone()).into()),
         None => {
             warnings.push(problem);
@@ -52,12 +52,12 @@ pub fn choose(
 fn natives(
     contents: &Contents,
     manifest: &Manifest,
-    recipe: &Additions,
+    additions: &Additions,
     base: Option<&Tag>,
 ) -> Result<Vec<Native>> {
     let roles = manifest.roles();
     let pythons: HashMap<&str, _> =
-        recipe.plugins.iter().map(|p| (p.variant.name.as_str(), &p.python)).collect();
+        additions.plugins.iter().map(|p| (p.variant.name.as_str(), &p.python)).collect();
     let added: HashMap<&str, _> = (manifest.variants.iter())
         .filter_map(|variant| Some((variant, *pythons.get(variant.name.as_str())?)))
         .flat_map(|(variant, python)| {
@@ -68,7 +68,7 @@ fn natives(
     let native = |(path, entry): (&str, &Entry)| {
         let Some(host) = entry.inspect(path, false)? else { return Ok(None) };
         let is_from_base =
-            base.is_some() && !added.contains_key(path) && recipe.files.get(path).is_none();
+            base.is_some() && !added.contains_key(path) && additions.files.get(path).is_none();
         let (role, recorded) = match roles.get(path) {
             Some((role, file)) => (role.clone(), file.python.as_ref()),
             None => (split_extensions(path).0.to_owned(), base_abi.filter(|_| is_from_base)),
@@ -82,14 +82,14 @@ fn natives(
     found.into_iter().filter_map(Result::transpose).collect()
 }
 
-fn settle(
-    evidence: &Evidence,
-    recipe: &Additions,
+fn checked_tag(
+    binaries: &Binaries,
+    additions: &Additions,
     derive: impl Fn() -> Result<Tag, Problem>,
 ) -> Result<Tag, Problem> {
-    let place = recipe.tag.as_ref().and_then(|(_, place)| place.clone());
+    let place = additions.tag.as_ref().and_then(|(_, place)| place.clone());
     let parse = |text: &str| text.parse::<Tag>().map_err(|problem| problem.at(place.clone()));
-    let tag = match &recipe.tag {
+    let tag = match &additions.tag {
         None => derive()?,
         Some((whole, _)) if whole.contains('-') => parse(whole)?,
         Some((platform, _)) => {
@@ -97,7 +97,7 @@ fn settle(
             Tag { platforms, ..derive()? }
         }
     };
-    let Some(fault) = evidence.judge(&tag).faults.into_iter().next() else { return Ok(tag) };
+    let Some(fault) = binaries.check(&tag).faults.into_iter().next() else { return Ok(tag) };
     let problem = Problem::failed(format!("the tag `{tag}` would be false: {fault}")).at(place);
     Err(match derive() {
         Ok(derived) if derived != tag => {

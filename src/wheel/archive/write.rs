@@ -172,13 +172,13 @@ impl<'a> Writer<'a> {
         self.index.0.insert(entry.file.sha256, packed);
         self.headers.push(Header { crc: packed.plain_crc, packed_size: packed.size, ..header });
         if self.position - self.settled.size() > BLOCK as u64 {
-            self.settle()?;
+            self.checked_tag()?;
         }
         Ok(())
     }
 
     /// Fills in the latest headers and hashes up to here, while the next entry is compressed.
-    fn settle(&mut self) -> io::Result<()> {
+    fn checked_tag(&mut self) -> io::Result<()> {
         self.out.flush()?;
         let (file, start) = (self.out.get_ref(), self.settled.size());
         for header in self.headers.iter().rev().take_while(|header| header.offset >= start) {
@@ -226,6 +226,6 @@ impl<'a> Writer<'a> {
         let ending = format::ending(count, self.position, size, self.packing.zip64_from);
         self.out.write_all(&ending)?;
         self.position += size + ending.len() as u64;
-        self.settle()
+        self.checked_tag()
     }
 }

@@ -5,8 +5,8 @@ use super::report::{Audit, TagReport};
 use crate::wheel::contents::split_extensions;
 use crate::wheel::manifest::Manifest;
 use crate::wheel::name::{Release, WheelName};
-use crate::wheel::tag::{self, Evidence, Native, Tag};
-use crate::wheel::{defects, record};
+use crate::wheel::tag::{self, Binaries, Native, Tag};
+use crate::wheel::{lints, record};
 
 const MOST_TAGS: usize = 256;
 
@@ -28,31 +28,31 @@ impl Audit {
             Some(Native { path, host, role, built_with, is_from_base: false })
         };
         let mut natives: Vec<_> = examined.iter().filter_map(native).collect();
-        for defect in defects::find(&natives, &manifest.variants, metadata) {
-            self.add_defect(defect);
+        for lint in lints::find(&natives, &manifest.variants, metadata) {
+            self.add_lint(lint);
         }
         let external = &manifest.external_libraries;
-        let verdict = Evidence { natives: &natives, external }.judge(&name.tag);
+        let findings = Binaries { natives: &natives, external }.check(&name.tag);
 
-        // Where the files do not say which Python built them, the tag is the only witness.
+        // Where the files do not say which Python built them, only the tag does.
         for native in natives.iter_mut().filter(|native| native.built_with.is_none()) {
             native.built_with = name.tag.abi().cloned();
         }
-        let evidence = Evidence { natives: &natives, external };
+        let binaries = Binaries { natives: &natives, external };
         let oldest_python =
             record::headers(metadata, "Requires-Python").find_map(tag::oldest_python);
-        let is_judged = name.tag.is_pure()
+        let is_examined = name.tag.is_pure()
             || name.tag.platforms.iter().any(|platform| platform.contains("linux"));
-        let derived = evidence.derive(None, oldest_python).ok().filter(|_| is_judged);
-        self.needed = evidence.outside_libraries();
+        let derived = binaries.derive(None, oldest_python).ok().filter(|_| is_examined);
+        self.needed = binaries.outside_libraries();
         self.tag = Some(TagReport {
             claimed: name.tag.to_string(),
-            is_true: verdict.faults.is_empty(),
+            is_true: findings.faults.is_empty(),
             derived: derived.map(|tag| tag.to_string()),
         });
-        self.faults.extend(verdict.faults);
-        self.notes.extend(verdict.notes);
-        if !is_judged {
+        self.faults.extend(findings.faults);
+        self.notes.extend(findings.notes);
+        if !is_examined {
             self.notes.push("binaries for systems other than Linux are not examined".into());
         }
     }

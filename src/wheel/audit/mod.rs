@@ -14,7 +14,7 @@ use self::members::Examined;
 pub use self::report::Audit;
 use self::report::{BinaryReport, GfxSizes, add_gfx_sizes};
 use super::archive::Archive;
-use super::defects::{self, Defect};
+use super::lints::{self, Lint};
 use super::manifest::{self, Manifest};
 use super::name::WheelName;
 use super::record;
@@ -46,9 +46,8 @@ fn audit_binary(file: &File, name: &str) -> Result<Audit> {
     })?;
     if let Some(binary) = audit.or_fault(binary.with_context(|| format!("`{name}` is malformed"))) {
         audit.add_binary(name, audit.size, &binary);
-        if let Some(defect) = binary.host.as_ref().and_then(|host| defects::unloadable(name, host))
-        {
-            audit.add_defect(defect);
+        if let Some(lint) = binary.host.as_ref().and_then(|host| lints::unloadable(name, host)) {
+            audit.add_lint(lint);
         }
         audit.needed = binary.host.map(|host| host.links.needed).unwrap_or_default();
     }
@@ -94,7 +93,7 @@ impl Audit {
         outcome.map_err(|cause| self.faults.push(format!("{cause:#}"))).ok()
     }
 
-    fn add_defect(&mut self, Defect { problem, is_certain }: Defect) {
+    fn add_lint(&mut self, Lint { problem, is_certain }: Lint) {
         let sentence = format!("{}; {}", problem.message, problem.hint.unwrap_or_default());
         if is_certain { &mut self.faults } else { &mut self.notes }.push(sentence);
     }

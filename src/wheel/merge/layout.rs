@@ -23,17 +23,17 @@ pub enum Place {
 }
 
 /// One variant's file at some path.
-pub struct Holder<'a> {
+pub struct VariantFile<'a> {
     pub variant: usize,
     pub entry: &'a Entry,
     pub host: Option<HostCode>,
 }
 
 /// Never empty.
-pub type Holders<'a> = Vec<Holder<'a>>;
+pub type VariantFiles<'a> = Vec<VariantFile<'a>>;
 
 pub struct Layout<'a> {
-    pub files: BTreeMap<&'a str, Holders<'a>>,
+    pub files: BTreeMap<&'a str, VariantFiles<'a>>,
     pub warnings: Vec<Problem>,
     builds: &'a [Plugin],
     copied_packages: BTreeSet<&'a str>,
@@ -44,7 +44,7 @@ pub struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn new(builds: &'a [Plugin], copied_packages: &[String]) -> Result<Self> {
-        let mut files = BTreeMap::<_, Holders>::new();
+        let mut files = BTreeMap::<_, VariantFiles>::new();
         let mut needed_by = HashMap::<_, Vec<_>>::new();
         for (variant, build) in builds.iter().enumerate() {
             for (path, entry) in build.files.iter() {
@@ -52,7 +52,7 @@ impl<'a> Layout<'a> {
                 for name in host.iter().flat_map(|host| &host.links.needed) {
                     needed_by.entry(name_of(name).to_owned()).or_default().push(path);
                 }
-                files.entry(path).or_default().push(Holder { variant, entry, host });
+                files.entry(path).or_default().push(VariantFile { variant, entry, host });
             }
         }
         let mut layout = Self {
@@ -115,8 +115,8 @@ impl<'a> Layout<'a> {
     }
 
     pub fn needs_gpu_libraries(&self, variant: usize) -> bool {
-        let own = self.files.values().flatten().filter(|holder| holder.variant == variant);
-        let hosts = own.filter_map(|holder| holder.host.as_ref());
+        let own = self.files.values().flatten().filter(|copy| copy.variant == variant);
+        let hosts = own.filter_map(|copy| copy.host.as_ref());
         hosts.flat_map(|host| &host.links.needed).any(|name| {
             let is_for_gpu = ["_cuda", "_hip", "_xpu"].iter().any(|mark| name.contains(mark));
             is_gpu_runtime(name) || (comes_with_torch(name) && is_for_gpu)
@@ -200,8 +200,8 @@ impl<'a> Layout<'a> {
     /// The outermost folder around `path` that has an `__init__.py` in every variant.
     fn package_of<'p>(&self, path: &'p str) -> Option<&'p str> {
         let is_package = |folder: &&str| {
-            let holders = self.files.get(&*format!("{folder}/__init__.py"));
-            is_importable(folder) && holders.is_some_and(|all| all.len() == self.builds.len())
+            let copies = self.files.get(&*format!("{folder}/__init__.py"));
+            is_importable(folder) && copies.is_some_and(|all| all.len() == self.builds.len())
         };
         path.match_indices('/').map(|(end, _)| &path[..end]).find(is_package)
     }
@@ -216,10 +216,10 @@ impl<'a> Layout<'a> {
     }
 
     fn absence(&self, path: &str) -> Option<String> {
-        let holders = &self.files[path];
-        let lacks = |variant: &usize| holders.iter().all(|holder| holder.variant != *variant);
+        let copies = &self.files[path];
+        let lacks = |variant: &usize| copies.iter().all(|copy| copy.variant != *variant);
         let without = (0..self.builds.len()).find(lacks)?;
-        Some(format!("is in {} and not in {}", self.name(holders[0].variant), self.name(without)))
+        Some(format!("is in {} and not in {}", self.name(copies[0].variant), self.name(without)))
     }
 
     fn difference(&self, path: &str) -> Option<String> {
@@ -237,7 +237,7 @@ impl<'a> Layout<'a> {
     }
 
     fn hosts(&self, path: &str) -> impl Iterator<Item = &HostCode> {
-        self.files[path].iter().filter_map(|holder| holder.host.as_ref())
+        self.files[path].iter().filter_map(|copy| copy.host.as_ref())
     }
 
     /// One in `.data` is installed elsewhere, where the runtime does not look.

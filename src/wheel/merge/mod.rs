@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use self::layout::{Holders, Layout, Place};
+use self::layout::{Layout, Place, VariantFiles};
 use super::assemble::BaseContents;
 use super::contents::{Contents, Entry, join, split_extensions};
 use super::manifest::{Manifest, Variant};
@@ -59,8 +59,8 @@ impl Merge {
         }
         let layout = Layout::new(&builds, &self.copied_packages)?;
         let mut output = Output::new(&release, &builds, &layout, scratch);
-        for (path, holders) in &layout.files {
-            output.add(path, holders)?;
+        for (path, copies) in &layout.files {
+            output.add(path, copies)?;
         }
         let (contents, manifest) = output.finish(self.selects_floor)?;
         let base_contents = BaseContents { release, build, tag, metadata, contents, manifest };
@@ -105,8 +105,8 @@ impl<'a> Output<'a> {
         Self { project, package, builds, layout, scratch, contents: Contents::default(), moved }
     }
 
-    fn add(&mut self, path: &'a str, holders: &Holders) -> Result<()> {
-        let (layout, first) = (self.layout, &holders[0]);
+    fn add(&mut self, path: &'a str, copies: &VariantFiles) -> Result<()> {
+        let (layout, first) = (self.layout, &copies[0]);
         let place = layout.place(path);
         match place {
             Place::Shared if layout.is_imported_first(path) => {
@@ -116,41 +116,46 @@ impl<'a> Output<'a> {
                 self.contents.add(path.to_owned(), entry)?;
             }
             Place::Shared => self.contents.add(path.to_owned(), first.entry.clone())?,
-            Place::Module => self.stand_in(path, "run_module(globals(), @)", path)?,
+            Place::Module => self.add_stub(path, "run_module(globals(), @)", path)?,
             Place::Library => self.contents.add(path.to_owned(), self.placeholder(path))?,
             Place::Copied if layout.is_imported_first(path) => {
-                self.stand_in(path, "import_package(__name__, @)", path)?;
+                self.add_stub(path, "import_package(__name__, @)", path)?;
             }
             Place::Copied => {}
         }
         if place != Place::Shared {
             let can_share = place != Place::Copied && !layout.is_linked(path);
-            self.add_to_variants(path, holders, can_share)?;
+            self.add_to_variants(path, copies, can_share)?;
         }
         // No `__init__.py` runs before such a module does. Python prefers a package of its name.
         let (module, _) = split_extensions(path);
-        let stand_in = format!("{module}/__init__.py");
-        if layout.is_lone_extension(path) && self.contents.get(&stand_in).is_none() {
-            self.stand_in(&stand_in, "import_extension(__name__, @)", module)?;
+        let stub = format!("{module}/__init__.py");
+        if layout.is_lone_extension(path) && self.contents.get(&stub).is_none() {
+            self.add_stub(&stub, "import_extension(__name__, @)", module)?;
         }
         Ok(())
     }
 
-    fn add_to_variants(&mut self, path: &'a str, holders: &Holders, can_share: bool) -> Result<()> {
+    fn add_to_variants(
+        &mut self,
+        path: &'a str,
+        copies: &VariantFiles,
+        can_share: bool,
+    ) -> Result<()> {
         let mut stored = BTreeMap::<Digest, String>::new();
-        for holder in holders {
-            let digest = holder.entry.file.sha256;
+        for copy in copies {
+            let digest = copy.entry.file.sha256;
             if !can_share || !stored.contains_key(&digest) {
-                let variant = &self.builds[holder.variant].variant.name;
+                let variant = &self.builds[copy.variant].variant.name;
                 let new_path = format!("{}/{variant}/{path}", self.package);
-                let entry = match &holder.host {
-                    Some(host) => self.relocated(holder.entry, host, path, &new_path)?,
-                    None => holder.entry.clone(),
+                let entry = match &copy.host {
+                    Some(host) => self.relocated(copy.entry, host, path, &new_path)?,
+                    None => copy.entry.clone(),
                 };
                 self.contents.add(new_path.clone(), entry)?;
                 stored.insert(digest, new_path);
             }
-            self.moved[holder.variant].insert(path, stored[&digest].clone());
+            self.moved[copy.variant].insert(path, stored[&digest].clone());
         }
         Ok(())
     }
@@ -174,7 +179,7 @@ impl<'a> Output<'a> {
     }
 
     /// A module that makes one `call` of the runtime, with `argument` in place of its `@`.
-    fn stand_in(&mut self, path: &str, call: &str, argument: &str) -> Result<(), Problem> {
+    fn add_stub(&mut self, path: &str, call: &str, argument: &str) -> Result<(), Problem> {
         let (package, call) = (&self.package, call.replace('@', &loader::text(argument)));
         let source = format!(
             "# Written by vbake. The real code is in {package}/, for each variant.\n\

@@ -6,9 +6,9 @@
 pub const OLDEST_DERIVED: u32 = 17;
 
 /// The N of a policy, and the newest symbol version that it allows.
-type Steps = &'static [(u32, &'static [u32])];
+type VersionLimits = &'static [(u32, &'static [u32])];
 
-const GLIBCXX: Steps = &[
+const GLIBCXX: VersionLimits = &[
     (5, &[3, 4, 8]),
     (12, &[3, 4, 13]),
     (17, &[3, 4, 19]),
@@ -19,7 +19,7 @@ const GLIBCXX: Steps = &[
     (35, &[3, 4, 30]),
     (39, &[3, 4, 33]),
 ];
-const CXXABI: Steps = &[
+const CXXABI: VersionLimits = &[
     (5, &[1, 3, 1]),
     (12, &[1, 3, 3]),
     (17, &[1, 3, 7]),
@@ -29,7 +29,7 @@ const CXXABI: Steps = &[
     (34, &[1, 3, 13]),
     (39, &[1, 3, 15]),
 ];
-const GCC: Steps = &[
+const GCC: VersionLimits = &[
     (5, &[4, 2, 0]),
     (12, &[4, 3, 0]),
     (17, &[4, 8, 0]),
@@ -37,9 +37,9 @@ const GCC: Steps = &[
     (35, &[12, 0, 0]),
     (39, &[14, 0, 0]),
 ];
-const ZLIB: Steps =
+const ZLIB: VersionLimits =
     &[(12, &[1, 2, 2, 4]), (17, &[1, 2, 5, 2]), (27, &[1, 2, 9]), (37, &[1, 2, 12])];
-const LIBATOMIC: Steps = &[(24, &[1, 2])];
+const LIBATOMIC: VersionLimits = &[(24, &[1, 2])];
 
 /// The oldest policy under which every system has `library`, if there is one.
 pub fn oldest_with_library(library: &str) -> Option<u32> {
@@ -90,7 +90,7 @@ pub fn oldest_with_version(version: &str, machine: &str) -> Option<u32> {
     }
     let (family, number) = (version.split('_').next()?, version.rsplit('_').next()?);
     let number: Option<Vec<u32>> = number.split('.').map(|part| part.parse().ok()).collect();
-    let steps = match family {
+    let limits = match family {
         "GLIBC" => return number?.get(1).copied(),
         "GLIBCXX" => GLIBCXX,
         "CXXABI" => CXXABI,
@@ -100,7 +100,7 @@ pub fn oldest_with_version(version: &str, machine: &str) -> Option<u32> {
         _ => return Some(5),
     };
     let number = number?;
-    steps.iter().find(|(_, newest)| number[..] <= **newest).map(|&(policy, _)| policy)
+    limits.iter().find(|(_, newest)| number[..] <= **newest).map(|&(policy, _)| policy)
 }
 
 /// The policy and machine of a manylinux platform tag.

@@ -1,4 +1,4 @@
-//! Compatibility tags: deriving one from a wheel's binaries, and judging one against them.
+//! Compatibility tags: deriving one from a wheel's binaries, and checking one against them.
 
 mod manylinux;
 mod platform;
@@ -95,27 +95,27 @@ pub struct Native {
     pub is_from_base: bool,
 }
 
-/// All that decides which tags are true of a wheel.
-pub struct Evidence<'a> {
+/// A wheel's native files, which decide the tags that are true of it.
+pub struct Binaries<'a> {
     pub natives: &'a [Native],
     /// Libraries that the definition says are missing on purpose.
     pub external: &'a [String],
 }
 
 #[derive(Default)]
-pub struct Verdict {
+pub struct Findings {
     /// Why the tag is false.
     pub faults: Vec<String>,
-    /// What it takes on trust.
+    /// What could not be checked.
     pub notes: Vec<String>,
 }
 
-impl Evidence<'_> {
-    pub fn judge(&self, tag: &Tag) -> Verdict {
-        let mut verdict = Verdict::default();
-        Python::new(self.natives).judge(tag, &mut verdict);
-        Platform::new(self).judge(&tag.platforms, &mut verdict);
-        verdict
+impl Binaries<'_> {
+    pub fn check(&self, tag: &Tag) -> Findings {
+        let mut findings = Findings::default();
+        Python::new(self.natives).check(tag, &mut findings);
+        Platform::new(self).check(&tag.platforms, &mut findings);
+        findings
     }
 
     /// The widest tag that is true, and no wider than that of the `base` wheel. `oldest_python` is

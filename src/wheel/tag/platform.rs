@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{Evidence, Native, Verdict, manylinux};
+use super::{Binaries, Findings, Native, manylinux};
 use crate::elf::{comes_with_torch, is_gpu_runtime};
 use crate::error::Problem;
 use crate::paths::{folder_of, name_of};
@@ -10,7 +10,7 @@ use crate::wheel::contents::join;
 
 /// Whether `library` comes with torch, Python, or a GPU's driver and runtime. Wheels on the index
 /// leave these out by convention.
-fn is_customary(library: &str) -> bool {
+fn is_left_out_by_convention(library: &str) -> bool {
     comes_with_torch(library) || is_gpu_runtime(library) || library.starts_with("libpython3")
 }
 
@@ -25,8 +25,8 @@ enum Provider {
         oldest_policy: u32,
     },
     /// Another package or a driver, as far as can be told.
-    Presumed,
-    Nobody,
+    External,
+    Missing,
 }
 
 pub struct Platform<'a> {
@@ -38,13 +38,13 @@ pub struct Platform<'a> {
 }
 
 impl<'a> Platform<'a> {
-    pub fn new(evidence: &Evidence<'a>) -> Self {
-        let paths = || evidence.natives.iter().map(|native| native.path.as_str());
+    pub fn new(binaries: &Binaries<'a>) -> Self {
+        let paths = || binaries.natives.iter().map(|native| native.path.as_str());
         let sonames =
-            evidence.natives.iter().filter_map(|native| native.host.links.soname.as_deref());
+            binaries.natives.iter().filter_map(|native| native.host.links.soname.as_deref());
         Self {
-            natives: evidence.natives,
-            external: evidence.external,
+            natives: binaries.natives,
+            external: binaries.external,
             paths: paths().collect(),
             names: paths().map(name_of).chain(sonames).collect(),
             top_folders: paths().map(top_folder).collect(),
@@ -61,19 +61,19 @@ impl<'a> Platform<'a> {
                 .all(|(_, by)| matches!(by, Provider::Wheel | Provider::System { .. }))
         };
         if let Some(platforms) = base {
-            let mut verdict = Verdict::default();
-            self.judge(platforms, &mut verdict);
+            let mut findings = Findings::default();
+            self.check(platforms, &mut findings);
             let mut added = self.natives.iter().filter(|native| !native.is_from_base);
             let is_for_linux = platforms.iter().all(|platform| platform.contains("linux"));
-            if !is_for_linux || (verdict.faults.is_empty() && added.all(is_self_contained)) {
+            if !is_for_linux || (findings.faults.is_empty() && added.all(is_self_contained)) {
                 return Ok(platforms.to_vec());
             }
         }
         let is_plain =
             |native: &Native| is_self_contained(native) && native.host.x86_level.is_none();
-        let demands = self.natives.iter().flat_map(|native| self.demands(native));
+        let requirements = self.natives.iter().flat_map(|native| self.requirements(native));
         let policy =
-            demands.map(|(policy, _)| policy).try_fold(0, |most, next| Some(next?.max(most)));
+            requirements.map(|(policy, _)| policy).try_fold(0, |most, next| Some(next?.max(most)));
         Ok(vec![match policy.filter(|_| self.natives.iter().all(is_plain)) {
             Some(policy) => {
                 format!("manylinux_2_{}_{machine}", policy.max(manylinux::OLDEST_DERIVED))
@@ -86,38 +86,38 @@ impl<'a> Platform<'a> {
         let Some(machine) = self.machine().map_err(|mixed| mixed.message)? else {
             return Ok(vec!["any".to_owned()]);
         };
-        let demands = self.natives.iter().flat_map(|native| self.demands(native));
+        let requirements = self.natives.iter().flat_map(|native| self.requirements(native));
         let policy =
-            demands.filter_map(|(policy, _)| policy).fold(manylinux::OLDEST_DERIVED, u32::max);
+            requirements.filter_map(|(policy, _)| policy).fold(manylinux::OLDEST_DERIVED, u32::max);
         let platforms = vec![format!("manylinux_2_{policy}_{machine}")];
-        let mut verdict = Verdict::default();
-        self.judge(&platforms, &mut verdict);
-        verdict.faults.into_iter().next().map_or(Ok(platforms), Err)
+        let mut findings = Findings::default();
+        self.check(&platforms, &mut findings);
+        findings.faults.into_iter().next().map_or(Ok(platforms), Err)
     }
 
-    pub fn judge(&self, platforms: &[String], verdict: &mut Verdict) {
+    pub fn check(&self, platforms: &[String], findings: &mut Findings) {
         let Some(first) = self.natives.first() else { return };
         if let Err(mixed) = self.machine() {
-            return verdict.faults.push(mixed.message);
+            return findings.faults.push(mixed.message);
         }
         let machine = first.host.machine;
         let is_for_machine = |name: &&String| name.contains("linux") && name.ends_with(machine);
         if let Some(wrong) = platforms.iter().find(|name| !is_for_machine(name)) {
             let path = &first.path;
             let fault = format!("`{path}` is {machine} Linux code, and the tag says `{wrong}`");
-            return verdict.faults.push(fault);
+            return findings.faults.push(fault);
         }
         let policies = platforms.iter().filter_map(|name| Some((manylinux::parse(name)?.0, name)));
         if let Some((policy, name)) = policies.min() {
-            self.judge_versions(policy, name, verdict);
-            self.judge_libraries(name, verdict);
+            self.check_versions(policy, name, findings);
+            self.check_libraries(name, findings);
         }
         let needs_glibc =
             |native: &&Native| native.host.links.needed.iter().any(|name| name == "libc.so.6");
         let musl = platforms.iter().find(|name| name.starts_with("musllinux"));
         if let Some((name, native)) = musl.zip(self.natives.iter().find(needs_glibc)) {
             let path = &native.path;
-            verdict.faults.push(format!("`{path}` needs glibc, and the tag says `{name}`"));
+            findings.faults.push(format!("`{path}` needs glibc, and the tag says `{name}`"));
         }
     }
 
@@ -140,53 +140,55 @@ impl<'a> Platform<'a> {
         }
     }
 
-    /// Only the greatest demand is reported, as it says which tag would be true.
-    fn judge_versions(&self, policy: u32, name: &str, verdict: &mut Verdict) {
-        let demands =
-            self.natives.iter().flat_map(|n| self.demands(n).map(move |demand| (demand, n)));
-        let greatest = demands.max_by_key(|((oldest, _), _)| oldest.unwrap_or(u32::MAX));
+    /// Only the greatest requirement is reported, as it says which tag would be true.
+    fn check_versions(&self, policy: u32, name: &str, findings: &mut Findings) {
+        let requirements = self
+            .natives
+            .iter()
+            .flat_map(|n| self.requirements(n).map(move |requirement| (requirement, n)));
+        let greatest = requirements.max_by_key(|((oldest, _), _)| oldest.unwrap_or(u32::MAX));
         if let Some(((oldest, what), native)) = greatest
             && oldest.is_none_or(|oldest| oldest > policy)
         {
             let enough = oldest.map_or("no manylinux".to_owned(), |n| format!("manylinux_2_{n}"));
             let path = &native.path;
             let fault = format!("`{path}` needs {what}, which `{name}` lacks; {enough} has it");
-            verdict.faults.push(fault);
+            findings.faults.push(fault);
         }
         if let Some((path, level)) =
             self.natives.iter().find_map(|n| Some((&n.path, n.host.x86_level?)))
         {
-            verdict.faults.push(format!(
+            findings.faults.push(format!(
                 "`{path}` needs an x86-64-v{level} processor, and `{name}` promises any"
             ));
         }
     }
 
-    fn judge_libraries(&self, name: &str, verdict: &mut Verdict) {
-        let mut presumed = BTreeSet::new();
+    fn check_libraries(&self, name: &str, findings: &mut Findings) {
+        let mut external = BTreeSet::new();
         let mut missing = BTreeMap::new();
         for native in self.natives {
             for (library, provider) in self.needs(native) {
                 match provider {
-                    Provider::Presumed => drop(presumed.insert(library)),
-                    Provider::Nobody => drop(missing.entry(library).or_insert(&native.path)),
+                    Provider::External => drop(external.insert(library)),
+                    Provider::Missing => drop(missing.entry(library).or_insert(&native.path)),
                     Provider::Wheel | Provider::Preloaded | Provider::System { .. } => {}
                 }
             }
         }
-        verdict.faults.extend(missing.iter().map(|(library, path)| {
+        findings.faults.extend(missing.iter().map(|(library, path)| {
             format!("`{path}` needs {library}, which is neither in the wheel nor part of `{name}`")
         }));
-        if !presumed.is_empty() {
-            let libraries = Vec::from_iter(presumed).join(", ");
-            verdict.notes.push(format!(
+        if !external.is_empty() {
+            let libraries = Vec::from_iter(external).join(", ");
+            findings.notes.push(format!(
                 "`{name}` holds only where other packages or drivers provide {libraries}"
             ));
         }
     }
 
     /// The oldest policy, if any, that allows each thing that `native` takes from the system.
-    fn demands(&self, native: &'a Native) -> impl Iterator<Item = (Option<u32>, &'a str)> {
+    fn requirements(&self, native: &'a Native) -> impl Iterator<Item = (Option<u32>, &'a str)> {
         let libraries = self.needs(native).filter_map(|(library, provider)| match provider {
             Provider::System { oldest_policy } => Some((Some(oldest_policy), library)),
             _ => None,
@@ -217,10 +219,10 @@ impl<'a> Platform<'a> {
             return Provider::Preloaded;
         }
         let leaves_the_wheel = |folder: &String| !self.top_folders.contains(top_folder(folder));
-        let is_presumed = is_customary(library)
+        let is_external = is_left_out_by_convention(library)
             || self.external.iter().any(|name| name == library)
             || folders.iter().filter(|folder| !folder.is_empty()).any(leaves_the_wheel);
-        if is_presumed { Provider::Presumed } else { Provider::Nobody }
+        if is_external { Provider::External } else { Provider::Missing }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pep508_rs::pep440_rs::Version;
 
-use super::{Native, Tag, Verdict};
+use super::{Findings, Native, Tag};
 use crate::error::Problem;
 use crate::paths::name_of;
 use crate::wheel::requirement::version_range;
@@ -15,8 +15,8 @@ pub const FREE_THREADED_STABLE_ABI: &str = "abi3t";
 /// The first minor version that imports `.abi3t.so`, and names such as `.abi3-x86_64-linux-gnu.so`.
 const NEWER_SUFFIXES_SINCE: u32 = 15;
 
-/// What ties a file to Python.
-enum Tie {
+/// The Python ABI that a file needs.
+enum NeededAbi {
     /// Its name or a library that it needs gives one ABI.
     Named(String),
     /// It was compiled with one ABI, and may or may not keep to the stable one.
@@ -31,7 +31,7 @@ enum Tie {
     Unknown,
 }
 
-impl Tie {
+impl NeededAbi {
     fn of(native: &Native) -> Option<Self> {
         let needed = &native.host.links.needed;
         let built_with = native.built_with.as_deref();
@@ -115,32 +115,32 @@ fn minor_of(tag: &str) -> Option<u32> {
     tag.strip_prefix("cp3")?.trim_end_matches(char::is_alphabetic).parse().ok()
 }
 
-/// The files that are tied to Python, grouped so that one of each group must load.
-pub struct Python<'a>(BTreeMap<&'a str, Vec<(&'a Native, Tie)>>);
+/// The files that need a Python ABI, grouped so that one of each group must load.
+pub struct Python<'a>(BTreeMap<&'a str, Vec<(&'a Native, NeededAbi)>>);
 
 impl<'a> Python<'a> {
     pub fn new(natives: &'a [Native]) -> Self {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for native in natives.iter().filter(|native| native.host.is_library) {
-            if let Some(tie) = Tie::of(native) {
-                groups.entry(native.role.as_str()).or_default().push((native, tie));
+            if let Some(needed) = NeededAbi::of(native) {
+                groups.entry(native.role.as_str()).or_default().push((native, needed));
             }
         }
         Self(groups)
     }
 
-    pub fn judge(&self, tag: &Tag, verdict: &mut Verdict) {
+    pub fn check(&self, tag: &Tag, findings: &mut Findings) {
         let pairs =
             tag.pythons.iter().flat_map(|python| tag.abis.iter().map(move |abi| (python, abi)));
         for (python, abi) in pairs {
-            let allows = |(native, tie): &(&Native, Tie)| {
-                tie.allows(python, abi, !native.host.python_modules.is_empty())
+            let allows = |(native, needed): &(&Native, NeededAbi)| {
+                needed.allows(python, abi, !native.host.python_modules.is_empty())
             };
             if let Some(group) = self.0.values().find(|group| !group.iter().any(allows)) {
-                let (native, tie) = &group[0];
-                let own = tie.describe();
+                let (native, needed) = &group[0];
+                let own = needed.describe();
                 let path = &native.path;
-                return verdict.faults.push(format!(
+                return findings.faults.push(format!(
                     "`{path}` is built for {own}, and the tag says `{python}-{abi}`"
                 ));
             }
@@ -168,8 +168,8 @@ impl<'a> Python<'a> {
                 abis.into_iter().map(Into::into).collect(),
             ));
         }
-        let compilers = self.0.values().flatten().filter_map(|(_, tie)| match tie {
-            Tie::Stable { compiler, since, .. } => *compiler.max(since),
+        let compilers = self.0.values().flatten().filter_map(|(_, needed)| match needed {
+            NeededAbi::Stable { compiler, since, .. } => *compiler.max(since),
             _ => None,
         });
         let of_base = base.filter(is_stable).and_then(|base| minor_of(&base.pythons[0]));
@@ -177,8 +177,9 @@ impl<'a> Python<'a> {
             Problem::failed("cannot tell which Python first loads the wheel's stable-ABI modules")
                 .hint("set `requires-python` in pyproject.toml, or the wheel's `tag`")
         })?;
-        let is_free_threaded =
-            |(_, tie): &(_, Tie)| matches!(tie, Tie::Stable { is_free_threaded: true, .. });
+        let is_free_threaded = |(_, needed): &(_, NeededAbi)| {
+            matches!(needed, NeededAbi::Stable { is_free_threaded: true, .. })
+        };
         let mut abis = vec![STABLE_ABI.to_owned()];
         if self.0.values().all(|group| group.iter().any(is_free_threaded)) {
             abis.push(FREE_THREADED_STABLE_ABI.into());
@@ -186,7 +187,7 @@ impl<'a> Python<'a> {
         if let Some(base) = base.filter(is_stable) {
             abis.retain(|abi| base.abis.contains(abi));
             if abis.is_empty() {
-                // Judging this names the file that contradicts it.
+                // Checking this names the file that contradicts it.
                 abis.clone_from(&base.abis);
             }
         }
@@ -197,12 +198,15 @@ impl<'a> Python<'a> {
     fn common_abis(&self) -> Result<Option<BTreeSet<&str>>, Problem> {
         let mut common: Option<(BTreeSet<&str>, &Native)> = None;
         for group in self.0.values() {
-            if let Some((native, _)) = group.iter().find(|(_, tie)| matches!(tie, Tie::Unknown)) {
+            if let Some((native, _)) =
+                group.iter().find(|(_, needed)| matches!(needed, NeededAbi::Unknown))
+            {
                 let message = format!("cannot tell which Python `{}` was built for", native.path);
                 let hint = "end its name in `.abi3.so` or its EXT_SUFFIX, or set the `tag`";
                 return Err(Problem::failed(message).hint(hint));
             }
-            let abis: BTreeSet<_> = group.iter().filter_map(|(_, tie)| tie.one_abi()).collect();
+            let abis: BTreeSet<_> =
+                group.iter().filter_map(|(_, needed)| needed.one_abi()).collect();
             let native = group[0].0;
             common = match common {
                 _ if abis.is_empty() => continue,

@@ -1,6 +1,6 @@
-//! Tags derived from, and judged against, binaries that are only described.
+//! Tags derived from, and checked against, binaries that are only described.
 
-use super::{Evidence, Native, Tag};
+use super::{Binaries, Native, Tag};
 use crate::elf::HostCode;
 use crate::wheel::contents::split_extensions;
 
@@ -34,8 +34,8 @@ fn library(path: &str, needs: &str) -> Native {
 
 fn derive_over(base: Option<&str>, natives: &[Native]) -> String {
     let base: Option<Tag> = base.map(|tag| tag.parse().unwrap());
-    let evidence = Evidence { natives, external: &[] };
-    evidence
+    let binaries = Binaries { natives, external: &[] };
+    binaries
         .derive(base.as_ref(), Some(9))
         .map_or_else(|problem| problem.message, |tag| tag.to_string())
 }
@@ -45,7 +45,7 @@ fn derive(natives: &[Native]) -> String {
 }
 
 fn faults(tag: &str, natives: &[Native]) -> Vec<String> {
-    Evidence { natives, external: &["libdriver.so".into()] }.judge(&tag.parse().unwrap()).faults
+    Binaries { natives, external: &["libdriver.so".into()] }.check(&tag.parse().unwrap()).faults
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn each_stable_abi_is_promised_only_where_it_loads() {
 }
 
 #[test]
-fn only_torchs_and_the_gpus_libraries_are_presumed() {
+fn only_torchs_and_the_gpus_libraries_are_external() {
     let faults = |needs| faults("py3-none-manylinux_2_28_x86_64", &[library("a.so", needs)]).len();
     assert_eq!(faults("libgomp.so.1 libcusparse.so.12 libcudnn.so.9 libMIOpen.so.1"), 0);
     assert_eq!(faults("librocksdb.so.8 libcurl.so.4"), 2);

@@ -10,18 +10,18 @@ use crate::elf::{GlibcRefusal, HostCode, is_gpu_runtime};
 use crate::error::Problem;
 use crate::paths::name_of;
 
-pub struct Defect {
+pub struct Lint {
     pub problem: Problem,
     /// Whether no user can have meant it.
     pub is_certain: bool,
 }
 
-pub fn find(natives: &[Native], variants: &[Variant], metadata: &str) -> Vec<Defect> {
+pub fn find(natives: &[Native], variants: &[Variant], metadata: &str) -> Vec<Lint> {
     let unloadable = natives.iter().filter_map(|native| unloadable(&native.path, &native.host));
     unloadable.chain(excluded_variants(variants, metadata)).chain(gpu_runtimes(natives)).collect()
 }
 
-pub fn unloadable(path: &str, host: &HostCode) -> Option<Defect> {
+pub fn unloadable(path: &str, host: &HostCode) -> Option<Lint> {
     let (cause, since, flag) = match host.glibc_refusal? {
         GlibcRefusal::ExecutableStack => ("asks for an executable stack", "2.41", "noexecstack"),
         GlibcRefusal::UnmarkedRelr => {
@@ -30,18 +30,15 @@ pub fn unloadable(path: &str, host: &HostCode) -> Option<Defect> {
     };
     let problem =
         Problem::failed(format!("`{path}` {cause}, so it does not load from glibc {since} on"));
-    Some(Defect {
-        problem: problem.hint(format!("link it with `-Wl,-z,{flag}`")),
-        is_certain: true,
-    })
+    Some(Lint { problem: problem.hint(format!("link it with `-Wl,-z,{flag}`")), is_certain: true })
 }
 
 /// The requirements on torch under which pip would replace the torch of a variant.
-fn excluded_variants(variants: &[Variant], metadata: &str) -> Vec<Defect> {
+fn excluded_variants(variants: &[Variant], metadata: &str) -> Vec<Lint> {
     const LINUX: &str =
         "sys_platform == 'linux' and platform_system == 'Linux' and os_name == 'posix'";
     let linux: MarkerTree = LINUX.parse().expect("the marker is valid");
-    let defect = |text: &str| {
+    let lint = |text: &str| {
         let parsed = requirement::parse(text).ok()?;
         let applies = parsed.name.as_ref() == "torch" && linux.is_disjoint(&parsed.marker.negate());
         let VersionOrUrl::VersionSpecifier(range) = parsed.version_or_url.filter(|_| applies)?
@@ -62,15 +59,15 @@ fn excluded_variants(variants: &[Variant], metadata: &str) -> Vec<Defect> {
             "the wheel requires `{text}`, so pip would replace the torch of {}",
             names.join(", ")
         ));
-        (!excluded.is_empty()).then(|| Defect {
+        (!excluded.is_empty()).then(|| Lint {
             problem: problem.hint("require a range that admits every variant"),
             is_certain: excluded.iter().any(is_unreachable),
         })
     };
-    record::headers(metadata, "Requires-Dist").filter_map(defect).collect()
+    record::headers(metadata, "Requires-Dist").filter_map(lint).collect()
 }
 
-fn gpu_runtimes(natives: &[Native]) -> Option<Defect> {
+fn gpu_runtimes(natives: &[Native]) -> Option<Lint> {
     let added = natives.iter().filter(|native| native.host.is_library && !native.is_from_base);
     let mut names: Vec<_> =
         added.map(|native| name_of(&native.path)).filter(|name| is_gpu_runtime(name)).collect();
@@ -79,7 +76,7 @@ fn gpu_runtimes(natives: &[Native]) -> Option<Defect> {
     let problem =
         Problem::failed(format!("the wheel holds a GPU's driver or runtime: {}", names.join(", ")))
             .hint("leave it out, unless no process that loads it has torch's");
-    (!names.is_empty()).then_some(Defect { problem, is_certain: false })
+    (!names.is_empty()).then_some(Lint { problem, is_certain: false })
 }
 
 #[cfg(test)]
@@ -102,7 +99,7 @@ mod tests {
             ("torch==2.9.0; extra == 'pinned'", None),
         ] {
             let found = find(&[], &variants, &format!("Requires-Dist: {requirement}\n"));
-            assert_eq!(found.first().map(|defect| defect.is_certain), is_certain, "{requirement}");
+            assert_eq!(found.first().map(|lint| lint.is_certain), is_certain, "{requirement}");
         }
     }
 }
