@@ -27,6 +27,8 @@ mod files;
 mod hcl;
 mod registry;
 
+mod gpu;
+
 mod atomic;
 mod blocking;
 mod digest;
@@ -36,6 +38,7 @@ mod error;
 mod fuzz;
 mod once;
 mod paths;
+mod region;
 mod units;
 
 pub use cli::main;

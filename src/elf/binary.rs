@@ -6,18 +6,18 @@ use anyhow::{Result, ensure};
 
 use super::dynamic::{DT_INIT_ARRAYSZ, DT_SONAME, Dynamic};
 use super::file::Elf;
-use super::header::{self, EM_AMDGPU, ET_DYN, PT_GNU_PROPERTY, PT_GNU_STACK, PT_INTERP};
+use super::header::{self, ET_DYN, PT_GNU_PROPERTY, PT_GNU_STACK, PT_INTERP};
 use super::links::Links;
-use super::offload::{self, GpuCode};
-use super::region::Region;
 use super::symbols::{self, Role, is_python_symbol};
+use crate::gpu;
+use crate::region::Region;
 
 /// A well-formed ELF file or offload bundle.
 #[derive(Clone, Debug, Default)]
 pub struct Binary {
     /// Present in a program or library for a CPU.
     pub host: Option<HostCode>,
-    pub gpu: Vec<GpuCode>,
+    pub gpu: Vec<gpu::Code>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,14 +49,11 @@ pub enum GlibcRefusal {
 
 impl Binary {
     /// How many bytes [`Binary::begins`] needs.
-    pub const MAGIC_LEN: usize = offload::PLAIN_MAGIC.len();
+    pub const MAGIC_LEN: usize = gpu::MAGIC_LEN;
 
     /// Whether a file that begins with `head` is one that [`Binary::inspect`] describes.
     pub fn begins(head: &[u8]) -> bool {
-        let compressed = head.strip_prefix(offload::COMPRESSED_MAGIC);
-        head.starts_with(header::MAGIC)
-            || head.starts_with(offload::PLAIN_MAGIC)
-            || matches!(compressed, Some([_, 0, ..]))
+        head.starts_with(header::MAGIC) || gpu::begins(head)
     }
 
     /// Describes `file`, unless it is of another kind. The error is the rule that it breaks.
@@ -67,13 +64,13 @@ impl Binary {
             return Ok(None);
         }
         if !head.starts_with(header::MAGIC) {
-            return Ok(Some(Self { host: None, gpu: offload::bundles(region)? }));
+            return Ok(Some(Self { host: None, gpu: gpu::read_all(region)? }));
         }
         let elf = Elf::open(file)?;
-        if elf.header.machine == EM_AMDGPU {
-            return Ok(Some(Self { host: None, gpu: vec![offload::lone_code_object(region)?] }));
+        if let Some(code) = gpu::read_object(region)? {
+            return Ok(Some(Self { host: None, gpu: vec![code] }));
         }
-        Ok(Some(Self { host: host_code(&elf)?, gpu: embedded_bundles(&elf)? }))
+        Ok(Some(Self { host: host_code(&elf)?, gpu: embedded_gpu_code(&elf)? }))
     }
 
     /// The host code alone, which spares unpacking the bundles of a large library.
@@ -111,18 +108,23 @@ pub fn has_native_name(path: &str) -> bool {
     has_library_name(path) || [".co", ".hsaco", ".hipfb"].iter().any(|end| path.ends_with(end))
 }
 
-fn embedded_bundles(elf: &Elf) -> Result<Vec<GpuCode>> {
-    let mut bundles = Vec::new();
-    let mut end = 0;
-    for section in &elf.sections {
-        if section.has_bytes() && elf.is_named(section, ".hip_fatbin\0") {
-            ensure!(section.offset >= end, "its .hip_fatbin sections overlap");
-            let region = elf.region.part(section.offset, section.size, ".hip_fatbin")?;
-            bundles.extend(offload::bundles(region)?);
-            end = section.offset + section.size;
+fn embedded_gpu_code(elf: &Elf) -> Result<Vec<gpu::Code>> {
+    let mut found = Vec::new();
+    for name in gpu::SECTIONS {
+        let (whole_name, mut end) = (format!("{name}\0"), 0);
+        for section in &elf.sections {
+            if section.has_bytes() && elf.is_named(section, &whole_name) {
+                ensure!(section.offset >= end, "its {name} sections overlap");
+                found.extend(gpu::read_all(elf.region.part(
+                    section.offset,
+                    section.size,
+                    name,
+                )?)?);
+                end = section.offset + section.size;
+            }
         }
     }
-    Ok(bundles)
+    Ok(found)
 }
 
 fn host_code(elf: &Elf) -> Result<Option<HostCode>> {

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::format::Format;
 use super::header::{ET_DYN, ET_EXEC, Header, PT_LOAD, SHT_NOBITS, Section, Segment};
-use super::region::Region;
 use super::rules;
+use crate::region::Region;
 
 pub struct Elf<'a> {
     pub region: Region<'a>,

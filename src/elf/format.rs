@@ -8,8 +8,6 @@ pub struct Format {
 }
 
 impl Format {
-    pub const LITTLE_64: Self = Self { is_64_bit: true, is_big_endian: false };
-
     pub fn word_size(self) -> u64 {
         self.pick(4, 8)
     }

@@ -8,7 +8,6 @@ pub const MAGIC: &[u8] = b"\x7fELF";
 
 pub const ET_EXEC: u16 = 2;
 pub const ET_DYN: u16 = 3;
-pub const EM_AMDGPU: u16 = 224;
 
 pub const PT_LOAD: u32 = 1;
 pub const PT_DYNAMIC: u32 = 2;

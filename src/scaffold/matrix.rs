@@ -7,8 +7,8 @@ use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
 use super::pattern;
 use super::project::Project;
 use super::settings::Settings;
-use crate::elf::GfxTarget;
 use crate::error::Problem;
+use crate::gpu::Target;
 
 const TORCH_VERSIONS: [&str; 5] = ["2.6", "2.7", "2.8", "2.9", "2.10"];
 /// The first that the project admits is the default.
@@ -106,14 +106,12 @@ fn admits(range: &VersionSpecifiers, version: &str) -> bool {
 fn gpus(targets: &[String]) -> Result<(Vec<String>, BTreeMap<String, String>), Problem> {
     let (mut gfx, mut capabilities) = (Vec::new(), Vec::new());
     for target in targets.iter().map(|target| target.trim()) {
-        if let Some(found) = pattern(r"^(sm|compute)_([0-9]+)([0-9][af]?)$").captures(target) {
-            let suffix = if &found[1] == "compute" { "+PTX" } else { "" };
-            capabilities.push(format!("{}.{}{suffix}", &found[2], &found[3]));
-        } else {
-            target.parse::<GfxTarget>().map_err(|problem| {
-                problem.hint("write targets as in `--gpu gfx942,gfx950` or `--gpu sm_80,sm_90`")
-            })?;
-            gfx.push(target.to_owned());
+        let parsed = target.parse::<Target>().map_err(|problem| {
+            problem.hint("write targets as in `--gpu gfx942,gfx950` or `--gpu sm_80,sm_90`")
+        })?;
+        match parsed {
+            Target::Gfx(_) => gfx.push(target.to_owned()),
+            Target::Sm(sm) => capabilities.push(sm.for_torch()),
         }
     }
     let (name, list) = match (gfx.is_empty(), capabilities.is_empty()) {

@@ -6,8 +6,9 @@ use pep508_rs::{MarkerTree, VersionOrUrl};
 use super::manifest::Variant;
 use super::tag::Native;
 use super::{record, requirement};
-use crate::elf::{GlibcRefusal, HostCode, is_gpu_runtime};
+use crate::elf::{GlibcRefusal, HostCode};
 use crate::error::Problem;
+use crate::gpu::is_gpu_runtime;
 use crate::paths::name_of;
 
 pub struct Lint {

@@ -14,7 +14,8 @@ const ROWS: [&[&str]; 9] = [
     &["plan"],
     &["bakefile", "engine", "imagetools", "wheel"],
     &["elf", "files", "hcl", "registry"],
-    &["atomic", "blocking", "digest", "environment", "once", "paths", "units"],
+    &["gpu"],
+    &["atomic", "blocking", "digest", "environment", "once", "paths", "region", "units"],
     &["error", "fuzz"],
 ];
 

@@ -6,8 +6,9 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
 use super::Workshop;
-use crate::elf::{Binary, GfxTarget, gfx_shortfall};
+use crate::elf::Binary;
 use crate::fuzz;
+use crate::gpu::{self, Target};
 
 const HIP: &str = r#"
 cat > k.hip <<'END'
@@ -25,18 +26,18 @@ impl Workshop {
     }
 
     fn targets(&self, name: &str) -> Vec<String> {
-        let each = |targets: Vec<&GfxTarget>| {
+        let each = |targets: Vec<&Target>| {
             targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
         };
-        self.inspect(name).gpu.iter().map(|code| each(code.targets())).collect()
+        self.inspect(name).gpu.iter().map(|code| each(code.targets().collect())).collect()
     }
 
     fn shortfall(&self, wanted: &str, names: &str) -> Option<String> {
-        let wanted: Vec<GfxTarget> = wanted.split(' ').map(|id| id.parse().unwrap()).collect();
+        let wanted: Vec<Target> = wanted.split(' ').map(|id| id.parse().unwrap()).collect();
         let binaries: Vec<_> = names.split(' ').map(|name| (name, self.inspect(name))).collect();
-        gfx_shortfall(
+        gpu::shortfall(
             &wanted,
-            &binaries.iter().map(|(name, binary)| (*name, binary)).collect::<Vec<_>>(),
+            &binaries.iter().map(|(name, binary)| (*name, &binary.gpu[..])).collect::<Vec<_>>(),
         )
     }
 }

@@ -20,10 +20,11 @@ use super::transfer::Wanted;
 use super::workplace::Site;
 use crate::bakefile::{Artifact, Job};
 use crate::digest::Digest;
-use crate::elf::{self, Binary, GfxTarget, HostCode};
+use crate::elf::{Binary, HostCode};
 use crate::engine::host::Container;
 use crate::error::Problem;
 use crate::files::{FileNode, Node, Tree};
+use crate::gpu;
 use crate::store::{Store, Stored};
 
 /// What one entry of `artifacts` brought out of the container.
@@ -66,7 +67,7 @@ pub struct Checks<'a> {
     container: &'a dyn Container,
     /// The identity of the container's image, under which what is learnt of it is kept.
     image: Digest,
-    gfx: Vec<GfxTarget>,
+    gfx: Vec<gpu::Target>,
 }
 
 impl<'a> Checks<'a> {
@@ -81,7 +82,12 @@ impl<'a> Checks<'a> {
             Site::Image(image) => image.content.digest(),
             Site::Existing(_, existing) => Digest::of_json(&existing.image),
         };
-        let gfx = job.variant.gfx.iter().map(|id| id.parse()).collect::<Result<_, _>>();
+        let gfx = job
+            .variant
+            .gfx
+            .iter()
+            .map(|id| id.parse().map(gpu::Target::Gfx))
+            .collect::<Result<_, _>>();
         let gfx = gfx.map_err(|problem| step.blame("variant", problem))?;
         let checks = Self { step, job, container, image, gfx };
         for entry in &job.artifacts {
@@ -178,8 +184,8 @@ impl<'a> Checks<'a> {
             return Err(self.refusal(message, "see which objects the script links into it"));
         }
         let binaries: Vec<_> =
-            built().map(|(path, native)| (path.as_str(), &native.binary)).collect();
-        elf::gfx_shortfall(&self.gfx, &binaries).map_or(Ok(()), |shortfall| {
+            built().map(|(path, native)| (path.as_str(), &native.binary.gpu[..])).collect();
+        gpu::shortfall(&self.gfx, &binaries).map_or(Ok(()), |shortfall| {
             let message = format!("the GPU code is not what `variant` declares: {shortfall}");
             let hint = "pass `--offload-arch` for each target: without a GPU, builds guess one";
             Err(self.step.blame("variant", Problem::failed(message).hint(hint)))

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::{Checks, Copied, Native, Natives};
-use crate::elf::{Symbols, comes_with_torch, demangle, is_gpu_runtime};
+use crate::elf::{Symbols, demangle};
 use crate::error::Problem;
+use crate::gpu::{comes_with_torch, is_gpu_runtime};
 use crate::paths::name_of;
 use crate::steps::blocking;
 

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::members::Examined;
 use super::report::{VariantReport, add_gfx_sizes};
-use crate::elf::{GfxTarget, gfx_shortfall};
+use crate::gpu;
 use crate::wheel::manifest::{self, Manifest};
 
 /// `examined` is in the order of its paths.
@@ -36,16 +36,20 @@ pub fn recorded(
             };
             report.add(one);
             let own = one.binary.as_ref().filter(|_| file.kind != manifest::Kind::Dependency);
-            binaries.extend(own.map(|binary| (file.path.as_str(), binary)));
+            binaries.extend(own.map(|binary| (file.path.as_str(), &binary.gpu[..])));
         }
         // The code may all be in a dependency, which `bundle` need not have brought.
         let is_elsewhere =
-            !report.gfx.is_empty() && binaries.iter().all(|(_, binary)| binary.gpu.is_empty());
-        let shortfall =
-            match variant.gfx.iter().map(|id| id.parse()).collect::<Result<Vec<GfxTarget>, _>>() {
-                Ok(wanted) => gfx_shortfall(&wanted, &binaries).filter(|_| !is_elsewhere),
-                Err(problem) => Some(problem.message),
-            };
+            !report.gfx.is_empty() && binaries.iter().all(|(_, codes)| codes.is_empty());
+        let shortfall = match variant
+            .gfx
+            .iter()
+            .map(|id| id.parse())
+            .collect::<Result<Vec<gpu::Target>, _>>()
+        {
+            Ok(wanted) => gpu::shortfall(&wanted, &binaries).filter(|_| !is_elsewhere),
+            Err(problem) => Some(problem.message),
+        };
         faults.extend(
             shortfall.map(|shortfall| format!("the variant {}: {shortfall}", variant.name)),
         );

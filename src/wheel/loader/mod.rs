@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::manifest::{File, Kind, Variant};
 use crate::digest::Digest;
-use crate::elf::GENERIC_TARGETS;
+use crate::gpu::GENERIC_TARGETS;
 use crate::paths::folder_of;
 
 pub const TEMPLATE: &str = include_str!("template.py");

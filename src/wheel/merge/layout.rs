@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use crate::elf::{HostCode, comes_with_torch, is_gpu_runtime};
+use crate::elf::HostCode;
 use crate::error::Problem;
+use crate::gpu::{comes_with_torch, is_gpu_runtime};
 use crate::paths::{folder_of, name_of};
 use crate::wheel::contents::Entry;
 use crate::wheel::plugins::Plugin;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Binaries, Findings, Native, manylinux};
-use crate::elf::{comes_with_torch, is_gpu_runtime};
 use crate::error::Problem;
+use crate::gpu::{comes_with_torch, is_gpu_runtime};
 use crate::paths::{folder_of, name_of};
 use crate::wheel::contents::join;
 

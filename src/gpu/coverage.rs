@@ -2,18 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::binary::Binary;
+use super::code::{Code, Packaging};
 use super::gfx::GfxTarget;
+use super::target::Target;
 
 /// Says how `files`, by path, fall short of `wanted`, if they do.
-///
+pub fn shortfall(wanted: &[Target], files: &[(&str, &[Code])]) -> Option<String> {
+    let gfx: Vec<_> = wanted.iter().filter_map(Target::gfx).cloned().collect();
+    gfx_shortfall(&gfx, files)
+}
+
 /// Each bundle is loaded on its own, so each must serve every target. A lone code object can serve
 /// only one, so those must serve all between them, and none may be for another GPU.
-pub fn gfx_shortfall(wanted: &[GfxTarget], files: &[(&str, &Binary)]) -> Option<String> {
+fn gfx_shortfall(wanted: &[GfxTarget], files: &[(&str, &[Code])]) -> Option<String> {
     if wanted.is_empty() {
         return None;
     }
-    if files.iter().all(|(_, binary)| binary.gpu.is_empty()) {
+    if files.iter().all(|(_, codes)| codes.is_empty()) {
         return Some(format!("wanted {}, found no GPU code in any file", list(wanted)));
     }
     let unserved = |found: &[&GfxTarget]| {
@@ -22,15 +27,15 @@ pub fn gfx_shortfall(wanted: &[GfxTarget], files: &[(&str, &Binary)]) -> Option<
             .then(|| format!("wanted {}, found {}", list(missing), list(found.iter().copied())))
     };
     let (mut lone_paths, mut lone_targets) = (Vec::new(), Vec::new());
-    for (path, binary) in files {
-        for (number, code) in (1..).zip(&binary.gpu) {
-            let found = code.targets();
+    for (path, codes) in files {
+        for (number, code) in (1..).zip(*codes) {
+            let found: Vec<_> = code.targets().filter_map(Target::gfx).collect();
             let is_useful = || wanted.iter().any(|one| found.iter().any(|code| one.can_run(code)));
-            if !code.is_bundle && is_useful() {
+            if code.packaging == Packaging::Lone && is_useful() {
                 lone_paths.push(*path);
                 lone_targets.extend(found);
             } else if let Some(shortfall) = unserved(&found) {
-                return Some(match binary.gpu.len() {
+                return Some(match codes.len() {
                     1 => format!("`{path}`: {shortfall}"),
                     count => format!("`{path}`, offload bundle {number} of {count}: {shortfall}"),
                 });

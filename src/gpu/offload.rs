@@ -5,14 +5,16 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Buf;
 
-use super::format::Format;
+use super::code::CodeObject;
 use super::gfx::{self, GfxTarget};
-use super::header::{self, EM_AMDGPU, Header};
-use super::region::Region;
+use super::object_header::{EM_AMDGPU, ObjectHeader};
+use super::target::Target;
+use crate::region::Region;
 
 pub const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
-pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 /// What all spellings of the triple share. Before it is `amdgcn` or such as `amdgpu12.00`, and
 /// after it an environment that is absent, empty or `unknown`.
 const VENDOR_AND_OS: &str = "-amd-amdhsa-";
@@ -21,62 +23,18 @@ const MOST_ENTRIES: u64 = 1024;
 const LONGEST_LABEL: u64 = 1024;
 const LARGEST_UNPACKED: u64 = 16 << 30;
 
-/// One bundle, or one code object that is a file of its own.
-#[derive(Clone, Debug)]
-pub struct GpuCode {
-    pub is_bundle: bool,
-    pub objects: Vec<CodeObject>,
+pub fn begins(head: &[u8]) -> bool {
+    head.starts_with(PLAIN_MAGIC) || matches!(head.strip_prefix(COMPRESSED_MAGIC), Some([_, 0, ..]))
 }
 
-#[derive(Clone, Debug)]
-pub struct CodeObject {
-    pub target: GfxTarget,
-    /// Its size before any compression.
-    pub size: u64,
-}
-
-impl GpuCode {
-    pub fn targets(&self) -> Vec<&GfxTarget> {
-        self.objects.iter().map(|object| &object.target).collect()
+/// The code objects of the bundle at the start of `region`, and the bundle's length.
+pub fn read(region: Region) -> Result<(Vec<CodeObject>, u64)> {
+    let magic = region.head(PLAIN_MAGIC.len() as u64)?;
+    if magic.starts_with(COMPRESSED_MAGIC) {
+        return compressed_bundle(region);
     }
-}
-
-pub fn lone_code_object(region: Region) -> Result<GpuCode> {
-    let object = code_object(region, region.len())?;
-    Ok(GpuCode { is_bundle: false, objects: object.into_iter().collect() })
-}
-
-/// The bundles in `region`, which linkers pad with zeros.
-pub fn bundles(mut region: Region) -> Result<Vec<GpuCode>> {
-    let mut bundles = Vec::new();
-    while skip_padding(&mut region)? {
-        let magic = region.head(PLAIN_MAGIC.len() as u64)?;
-        let bundle = if magic == PLAIN_MAGIC {
-            plain_bundle(region)
-        } else if magic.starts_with(COMPRESSED_MAGIC) {
-            compressed_bundle(region)
-        } else {
-            Err(anyhow::anyhow!("it does not begin as a bundle does"))
-        };
-        let (objects, len) =
-            bundle.with_context(|| format!("offload bundle {}", bundles.len() + 1))?;
-        bundles.push(GpuCode { is_bundle: true, objects });
-        region = region.after(len);
-    }
-    Ok(bundles)
-}
-
-/// Moves to the next byte that is not zero, and says whether there is one.
-fn skip_padding(region: &mut Region) -> io::Result<bool> {
-    while region.len() > 0 {
-        let block = region.head(4096)?;
-        let zeros = block.iter().take_while(|&&byte| byte == 0).count();
-        *region = region.after(zeros as u64);
-        if zeros < block.len() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    ensure!(magic == PLAIN_MAGIC, "it does not begin as a bundle does");
+    plain_bundle(region)
 }
 
 struct Entry {
@@ -94,13 +52,14 @@ fn read_index(reader: &mut impl Read) -> Result<(Vec<Entry>, u64)> {
         reader.read_exact(&mut bytes).map(|()| bytes).context("its index is cut short")
     };
     ensure!(take(PLAIN_MAGIC.len() as u64)? == PLAIN_MAGIC, "it does not begin as a bundle does");
-    let count = Format::LITTLE_64.decoder(&take(8)?).word();
+    let count = take(8)?.as_slice().get_u64_le();
     ensure!(count <= MOST_ENTRIES, "it has more than {MOST_ENTRIES} entries");
     let mut entries = Vec::new();
     for _ in 0..count {
         let record = take(24)?;
-        let mut fields = Format::LITTLE_64.decoder(&record);
-        let (offset, size, label_len) = (fields.word(), fields.word(), fields.word());
+        let mut fields = record.as_slice();
+        let (offset, size, label_len) =
+            (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
         ensure!(label_len <= LONGEST_LABEL, "a label is longer than {LONGEST_LABEL} bytes");
         let label = String::from_utf8_lossy(&take(label_len)?).into_owned();
         entries.extend((size > 0).then_some(Entry { offset, size, label }));
@@ -125,13 +84,14 @@ fn plain_bundle(region: Region) -> Result<(Vec<CodeObject>, u64)> {
 }
 
 fn compressed_bundle(region: Region) -> Result<(Vec<CodeObject>, u64)> {
-    let head = region.head(32)?;
-    let mut fields = Format::LITTLE_64.decoder(&head[COMPRESSED_MAGIC.len()..]);
-    let (version, method) = (fields.u16(), fields.u16());
+    let mut head = region.head(32)?;
+    head.resize(32, 0);
+    let mut fields = &head[COMPRESSED_MAGIC.len()..];
+    let (version, method) = (fields.get_u16_le(), fields.get_u16_le());
     let (header_len, total_len, unpacked_len) = match version {
-        1 => (20, None, fields.number(4)),
-        2 => (24, Some(fields.number(4)), fields.number(4)),
-        3 => (32, Some(fields.number(8)), fields.number(8)),
+        1 => (20, None, fields.get_uint_le(4)),
+        2 => (24, Some(fields.get_uint_le(4)), fields.get_uint_le(4)),
+        3 => (32, Some(fields.get_u64_le()), fields.get_u64_le()),
         _ => bail!("it is compressed in format {version}, which vbake does not know"),
     };
     ensure!(unpacked_len <= LARGEST_UNPACKED, "it unpacks to more than 16 GiB");
@@ -173,32 +133,33 @@ fn unpack_entries(reader: impl Read, len: u64) -> Result<Vec<CodeObject>> {
 
 /// The runtime picks an entry by its label, so a false label hides good code or serves bad code.
 fn read_entry(entry: &Entry, bytes: impl Read) -> Result<Option<CodeObject>> {
-    let Some(mut object) = code_object(bytes, entry.size)? else { return Ok(None) };
+    let Some(mut found) = target_of(bytes, entry.size)? else { return Ok(None) };
     let rest = entry.label.split_once(VENDOR_AND_OS).map(|(_, rest)| rest);
     let id = rest.map(|rest| rest.trim_start_matches("unknown").trim_start_matches('-'));
     let label = id.and_then(|id| id.parse::<GfxTarget>().ok());
-    let found = &mut object.target;
-    let Some(label) = label.filter(|l| l.processor == found.processor && l.can_run(found)) else {
+    let Some(label) = label.filter(|l| l.processor == found.processor && l.can_run(&found)) else {
         bail!("the entry labelled `{}` holds code for {found}", id.unwrap_or(&entry.label));
     };
     found.sramecc = found.sramecc.or(label.sramecc);
     found.xnack = found.xnack.or(label.xnack);
-    Ok(Some(object))
+    Ok(Some(CodeObject { target: Target::Gfx(found), size: entry.size }))
 }
 
-/// Describes `size` bytes, unless they are something else, such as host code or bitcode.
-fn code_object(mut bytes: impl Read, size: u64) -> Result<Option<CodeObject>> {
+pub fn code_object(bytes: impl Read, size: u64) -> Result<Option<CodeObject>> {
+    Ok(target_of(bytes, size)?.map(|target| CodeObject { target: Target::Gfx(target), size }))
+}
+
+/// The target of `size` bytes, unless they are something else, such as host code or bitcode.
+fn target_of(mut bytes: impl Read, size: u64) -> Result<Option<GfxTarget>> {
     let mut head = Vec::new();
-    bytes.by_ref().take(64).read_to_end(&mut head).context("cannot read a code object")?;
-    if !head.starts_with(header::MAGIC) {
+    let read = bytes.by_ref().take(ObjectHeader::LEN).read_to_end(&mut head);
+    read.context("cannot read a code object")?;
+    let is_whole = head.len() as u64 == ObjectHeader::LEN;
+    ensure!(is_whole || !head.starts_with(b"\x7fELF"), "a code object is cut short");
+    let Some(header) = ObjectHeader::decode(&head).filter(|it| it.machine == EM_AMDGPU) else {
         return Ok(None);
-    }
-    let header = Header::decode(&head)?;
-    if header.machine != EM_AMDGPU {
-        return Ok(None);
-    }
-    let table_len = u64::from(header.section_count) * u64::from(header.section_size);
-    ensure!(header.sections_offset.saturating_add(table_len) <= size, "a code object is cut short");
+    };
+    ensure!(header.sections_end() <= size, "a code object is cut short");
     let processor = match gfx::processor_numbered(header.flags as u8) {
         Some(processor) => processor,
         None => processor_in_metadata(bytes)?,
@@ -207,14 +168,14 @@ fn code_object(mut bytes: impl Read, size: u64) -> Result<Option<CodeObject>> {
     // On gfx12.5 xnack is always on. LLVM says so in the flags, and no target id does.
     let is_always_on = processor.starts_with("gfx125") || processor == "gfx12-5-generic";
     let xnack = xnack.filter(|&is_on| !(is_on && is_always_on));
-    Ok(Some(CodeObject { target: GfxTarget { processor, sramecc, xnack }, size }))
+    Ok(Some(GfxTarget { processor, sramecc, xnack }))
 }
 
 /// The xnack and sramecc settings.
-fn features(header: &Header) -> (Option<bool>, Option<bool>) {
+fn features(header: &ObjectHeader) -> (Option<bool>, Option<bool>) {
     let flags = header.flags;
     // Before version 4 a code object could not say "off" apart from "not supported".
-    let is_before_version_4 = header.ident[8] < 2;
+    let is_before_version_4 = header.abi_version < 2;
     if is_before_version_4 {
         return ((flags & 0x100 != 0).then_some(true), (flags & 0x200 != 0).then_some(true));
     }
