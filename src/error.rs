@@ -3,12 +3,9 @@
 //! Code passes `anyhow::Error` around and puts a [`Problem`] at its root when it knows more than
 //! a message. Drawing one is left to `ui`.
 
-use std::error::Error;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
-
-use regex::Regex;
+use std::sync::Arc;
 
 /// A file that the user wrote, kept so that an error can show the line.
 #[derive(Debug, PartialEq, Eq)]
@@ -52,7 +49,7 @@ pub enum Fault {
     Failed,
     /// The command line or a definition is wrong.
     Invalid,
-    /// An engine, registry or download was out of reach.
+    /// An engine, registry or download was unreachable.
     Unreachable,
 }
 
@@ -124,43 +121,6 @@ impl Problem {
     }
 }
 
-/// Whether a daemon's `message` tells of a network that failed it.
-///
-/// Docker, BuildKit and the kubelet pass such errors on only as text, with names of the user's in
-/// it. So what is quoted does not count, and each phrase has a space, which no image's name has.
-pub fn tells_of_network_failure(message: &str) -> bool {
-    const PHRASES: [&str; 8] = [
-        "dial tcp",
-        "i/o timeout",
-        "connection reset",
-        "connection refused",
-        "TLS handshake timeout",
-        "Client.Timeout exceeded",
-        "timeout awaiting response",
-        "context deadline exceeded",
-    ];
-    unquoted(message).any(|text| PHRASES.iter().any(|phrase| text.contains(phrase)))
-}
-
-/// As [`tells_of_network_failure`], for a registry's answer that it is busy or out of order.
-pub fn tells_of_busy_registry(message: &str) -> bool {
-    static STATUS: LazyLock<Regex> = LazyLock::new(|| {
-        let status = r"(?:: |HTTP |code )(?:429|500|50[2-9]|5[12][0-9])(?: |$)";
-        let pattern = format!("{status}|(?:^|: )toomanyrequests(?:: |$)|unexpected EOF|: EOF$");
-        Regex::new(&pattern).expect("it is valid")
-    });
-    unquoted(message).any(|text| STATUS.is_match(text))
-}
-
-fn unquoted(message: &str) -> impl Iterator<Item = &str> {
-    message.split('"').step_by(2)
-}
-
-/// The innermost cause of `error`, which among a network library's layers says what happened.
-pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    anyhow::Chain::new(error).last().unwrap_or(error)
-}
-
 fn nearest<'a>(misspelt: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Edit distance is quadratic, and nothing this long is a slip of the fingers.
     const LONGEST: usize = 200;
@@ -190,34 +150,6 @@ mod tests {
         assert_eq!(nearest("artefacts", known), Some("artifacts"));
         assert_eq!(nearest("IMAGE", known), Some("image"));
         assert_eq!(nearest("timeout", known), None);
-    }
-
-    #[test]
-    fn a_name_never_decides_the_class_of_an_error() {
-        let class = |message| (tells_of_network_failure(message), tells_of_busy_registry(message));
-        for message in [
-            r#"Get "https://r/v2/": dial tcp 127.0.0.1:5000: connect: connection refused"#,
-            "net/http: request canceled (Client.Timeout exceeded while awaiting headers)",
-        ] {
-            assert_eq!(class(message), (true, false), "{message}");
-        }
-        for message in [
-            "received unexpected HTTP status: 503 Service Unavailable",
-            "unexpected status from PUT request to http://r/v2/a/manifests/1: 429 Too Many Requests",
-            "error parsing HTTP 429 response body",
-            "toomanyrequests: slow down",
-        ] {
-            assert_eq!(class(message), (false, true), "{message}");
-        }
-        for message in [
-            "manifest for r/timeout:Gateway not found",
-            "r/toomanyrequests: not found",
-            "failed to push: 503-app:1: denied",
-            "failed to push r:500/a:503: unexpected status: 403 Forbidden",
-            r#"failed to compute cache key: "/i/o timeout": not found"#,
-        ] {
-            assert_eq!(class(message), (false, false), "{message}");
-        }
     }
 
     #[test]

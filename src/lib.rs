@@ -36,6 +36,7 @@ mod environment;
 mod error;
 #[cfg(test)]
 mod fuzz;
+mod network;
 mod once;
 mod paths;
 mod region;

@@ -43,6 +43,9 @@ or download was out of reach; 130 interrupted.";
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log cache decisions and timings; with -vv, each request too
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, display_order = 1000)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -96,7 +99,9 @@ fn run() -> Result<ExitCode> {
     if arguments.get(1).is_some_and(|first| first == plugin::METADATA_COMMAND) {
         return ui::print(plugin::metadata()).map(|()| ExitCode::SUCCESS);
     }
-    match Cli::parse_from(arguments).command {
+    let cli = Cli::parse_from(arguments);
+    ui::log::start(cli.verbose, environment.non_empty("RUST_LOG"));
+    match cli.command {
         Command::Wheel(args) => wheel::run(*args, &environment),
         Command::Bake(args) => bake::run(args, bake::Flavour::Bake, &environment),
         Command::Matrix(args) => bake::run(args, bake::Flavour::Matrix, &environment),

@@ -1,6 +1,6 @@
 //! What operators, attributes and indexes do to values.
 
-use hcl::edit::expr::BinaryOperator;
+use hcl_edit::expr::BinaryOperator;
 
 use super::{Type, Value};
 use crate::error::Problem;

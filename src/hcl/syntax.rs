@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hcl::edit::expr::{BinaryOperator, UnaryOperator};
+use hcl_edit::expr::{BinaryOperator, UnaryOperator};
 
 use super::{Text, Value};
 use crate::error::{Place, Problem};
@@ -110,7 +110,7 @@ impl Expr {
     pub fn keyword(&self) -> Option<&str> {
         match &self.node {
             Node::Variable(name) => Some(name),
-            Node::Json(text, _) => hcl::edit::Ident::try_new(&**text).is_ok().then_some(text),
+            Node::Json(text, _) => hcl_edit::Ident::try_new(&**text).is_ok().then_some(text),
             _ => None,
         }
     }

@@ -22,6 +22,7 @@ use super::{Descriptor, Document, Keychain, Reference};
 use crate::digest::{Digest, Hashing};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::network::ErrorClass;
 
 const LARGEST_MANIFEST: usize = 16 << 20;
 /// For a blob that is read into memory: a configuration, or an attestation such as an SBOM.
@@ -90,17 +91,17 @@ impl Client {
         self.find_manifest_or_denial(reference, || false).await
     }
 
-    /// Takes a 401 or 403 for absence if `is_excused`. Many registries answer so for a repository
+    /// Takes a 401 or 403 for absence if `denial_means_absent`. Many registries answer so for a repository
     /// that its first push will create.
     pub async fn find_manifest_or_denial(
         &self,
         reference: &Reference,
-        is_excused: impl FnOnce() -> bool,
+        denial_means_absent: impl FnOnce() -> bool,
     ) -> Result<Option<Document>> {
         let repository = self.repository(reference, "pull").await?;
         let response = repository.manifest(Method::GET).await?;
-        let is_denied = matches!(response.status().as_u16(), 401 | 403);
-        if response.status() == StatusCode::NOT_FOUND || (is_denied && is_excused()) {
+        let class = ErrorClass::of_status(response.status());
+        if class == ErrorClass::NotFound || (class.is_denied() && denial_means_absent()) {
             return Ok(None);
         }
         let response = repository.accepted(response, "read").await?;
@@ -167,7 +168,7 @@ impl Client {
                 sink.write_all(fresh).await?;
             };
             if !backoff.pause(None).await {
-                return Err(repository.connection.out_of_reach(cause.as_ref()).into());
+                return Err(repository.connection.unreachable(cause.as_ref()).into());
             }
         }
         sink.flush().await?;

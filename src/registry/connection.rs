@@ -17,15 +17,17 @@ use tokio::sync::Mutex;
 
 use super::Keychain;
 use super::auth::{self, Challenge};
-use super::http::{self, Backoff, is_passing};
+use super::http::{self, Backoff};
 use super::reference::HUB;
 use super::tls::{Trust, for_http};
 use crate::environment::Environment;
-use crate::error::{Problem, root_cause};
+use crate::error::Problem;
+use crate::network::{self, ErrorClass, root_cause};
 
+const SERVICE: &str = "registry";
 /// For a request or an answer that is small.
 pub const DEADLINE: Duration = Duration::from_secs(60);
-const FIRST_CONTACT_DEADLINE: Duration = Duration::from_secs(20);
+const PING_DEADLINE: Duration = Duration::from_secs(20);
 const SMALL_ANSWER: usize = 1 << 20;
 
 pub struct Connection {
@@ -56,20 +58,19 @@ impl Connection {
         let insecure = insecure || is_loopback(&base);
         let http = http_client(registry, insecure, environment)?;
 
-        let greet = |url: &Url| http.get(url.clone()).timeout(FIRST_CONTACT_DEADLINE).send();
-        let mut greeting = greet(&base).await;
-        if insecure && greeting.is_err() {
+        let ping = |url: &Url| network::send(SERVICE, http.get(url.clone()).timeout(PING_DEADLINE));
+        let mut answer = ping(&base).await;
+        if insecure && answer.is_err() {
             base = Url::parse(&format!("http://{host}/v2/"))?;
-            greeting = greet(&base).await;
+            answer = ping(&base).await;
         }
-        let greeting = greeting.map_err(|error| out_of_reach(registry, &error))?;
-        let challenge =
-            Challenge::of(&greeting).filter(|_| greeting.url().origin() == base.origin());
+        let answer = answer.map_err(|error| unreachable(registry, &error))?;
+        let challenge = Challenge::of(&answer).filter(|_| answer.url().origin() == base.origin());
         let access = Mutex::new(Access { challenge, ..Access::default() });
         Ok(Self { http, base, registry: registry.to_owned(), keychain, access })
     }
 
-    /// Sends what `request` makes, again if the failure may pass, and returns the last answer.
+    /// Sends what `request` makes, again after a transient failure, and returns the last answer.
     pub async fn send(
         &self,
         scopes: &str,
@@ -84,7 +85,7 @@ impl Connection {
         }
     }
 
-    /// Sends what `request` makes, logging in if need be. The inner error is one that may pass.
+    /// Sends what `request` makes, logging in if need be. The inner error is a transient one.
     pub async fn send_once(
         &self,
         scopes: &str,
@@ -99,9 +100,10 @@ impl Connection {
             {
                 request.headers_mut().insert(AUTHORIZATION, authorization);
             }
-            let response = match self.http.execute(request).await {
+            let request = RequestBuilder::from_parts(self.http.clone(), request);
+            let response = match network::send(SERVICE, request).await {
                 Ok(response) => response,
-                Err(error) => return Ok(Err(self.out_of_reach(&error))),
+                Err(error) => return Ok(Err(self.unreachable(&error))),
             };
             // A challenge says where to send the login, so only the registry's own is heeded.
             let is_challenge =
@@ -136,7 +138,7 @@ impl Connection {
             (Challenge::Bearer { realm, service }, login) => {
                 if self.base.scheme() == "https" && !realm.starts_with("https://") {
                     let cause = format!("it wants the login sent unencrypted, to {realm}");
-                    return Err(self.refused(&cause).into());
+                    return Err(self.login_failed(&cause).into());
                 }
                 let request = || auth::token_request(&self.http, realm, service, scopes, login);
                 Some(self.token(request).await?)
@@ -149,13 +151,13 @@ impl Connection {
     async fn token(&self, request: impl Fn() -> RequestBuilder) -> Result<HeaderValue, Problem> {
         let mut backoff = Backoff::default();
         let response = loop {
-            let outcome = request().timeout(DEADLINE).send().await;
+            let outcome = network::send(SERVICE, request().timeout(DEADLINE)).await;
             if !backoff.will_retry(&outcome).await {
-                break outcome.map_err(|error| self.out_of_reach(&error))?;
+                break outcome.map_err(|error| self.unreachable(&error))?;
             }
         };
         let answer = self.read(self.accepted(response, "log in").await?, SMALL_ANSWER).await?;
-        auth::granted(&answer).ok_or_else(|| self.refused("its token service sent no token"))
+        auth::granted(&answer).ok_or_else(|| self.login_failed("its token service sent no token"))
     }
 
     /// Passes `response` on if it is a success, and else explains the failure to `act`.
@@ -165,12 +167,12 @@ impl Connection {
             return Ok(response);
         }
         let body = self.read(response, SMALL_ANSWER).await.unwrap_or_default();
-        let (registry, detail) = (&self.registry, complaint(&body).unwrap_or_default());
+        let (registry, detail) = (&self.registry, error_detail(&body).unwrap_or_default());
         let message = format!("cannot {act}: {registry} answered {status}{detail}");
-        Err(match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Problem::unreachable(message)
+        Err(match ErrorClass::of_status(status) {
+            class if class.is_denied() => Problem::unreachable(message)
                 .hint(format!("check the name, and that your login for {registry} allows this")),
-            _ if is_passing(status) => {
+            ErrorClass::Transient => {
                 Problem::unreachable(message).hint("it was asked several times; try again later")
             }
             _ => Problem::failed(message),
@@ -180,19 +182,19 @@ impl Connection {
     /// The body of `response`, which is refused if it is over `limit`.
     pub async fn read(&self, response: Response, limit: usize) -> Result<Bytes, Problem> {
         let body = Limited::new(reqwest::Body::from(response), limit).collect().await;
-        Ok(body.map_err(|error| self.out_of_reach(&*error))?.to_bytes())
+        Ok(body.map_err(|error| self.unreachable(&*error))?.to_bytes())
     }
 
-    pub fn out_of_reach(&self, cause: &(dyn std::error::Error + 'static)) -> Problem {
-        out_of_reach(&self.registry, cause)
+    pub fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Problem {
+        unreachable(&self.registry, cause)
     }
 
-    fn refused(&self, cause: &str) -> Problem {
+    fn login_failed(&self, cause: &str) -> Problem {
         Problem::unreachable(format!("cannot log in to {}: {cause}", self.registry))
     }
 }
 
-fn out_of_reach(registry: &str, cause: &(dyn std::error::Error + 'static)) -> Problem {
+fn unreachable(registry: &str, cause: &(dyn std::error::Error + 'static)) -> Problem {
     let root = root_cause(cause).to_string();
     let hint = if root.contains("certificate") {
         format!("put its authority's certificate in /etc/docker/certs.d/{registry}/ca.crt")
@@ -202,17 +204,17 @@ fn out_of_reach(registry: &str, cause: &(dyn std::error::Error + 'static)) -> Pr
     Problem::unreachable(format!("cannot reach the registry {registry}: {root}")).hint(hint)
 }
 
-fn complaint(body: &[u8]) -> Option<String> {
+fn error_detail(body: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
-    struct Complaints {
-        errors: Vec<Complaint>,
+    struct ErrorBody {
+        errors: Vec<ErrorEntry>,
     }
     #[derive(Deserialize)]
-    struct Complaint {
+    struct ErrorEntry {
         message: String,
     }
-    let complaints: Complaints = serde_json::from_slice(body).ok()?;
-    let message = complaints.errors.first()?.message.chars().filter(|c| !c.is_control());
+    let body: ErrorBody = serde_json::from_slice(body).ok()?;
+    let message = body.errors.first()?.message.chars().filter(|c| !c.is_control());
     Some(format!(" ({})", message.take(300).collect::<String>()))
 }
 

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::header::RETRY_AFTER;
-use reqwest::{ClientBuilder, NoProxy, Proxy, Response, StatusCode};
+use reqwest::{ClientBuilder, NoProxy, Proxy, Response};
 use rustls::crypto::CryptoProvider;
 
 use super::tls::{Trust, for_http};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::network::ErrorClass;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 const SILENCE_DEADLINE: Duration = Duration::from_secs(120);
@@ -61,11 +62,6 @@ pub(super) fn builder(environment: &Environment) -> Result<ClientBuilder> {
     Ok(builder)
 }
 
-/// Whether a server that answers `status` may well answer better in a moment.
-pub fn is_passing(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 520..=524)
-}
-
 /// Pauses that double, for about half a minute in all.
 #[derive(Default)]
 pub struct Backoff {
@@ -73,10 +69,12 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Whether `outcome` is a failure that may pass, and tries are left. If so, it has waited.
+    /// Whether `outcome` is a transient failure, and tries are left. If so, it has waited.
     pub(super) async fn will_retry<E>(&mut self, outcome: &Result<Response, E>) -> bool {
         let response = outcome.as_ref().ok();
-        response.is_none_or(|response| is_passing(response.status())) && self.pause(response).await
+        let is_transient =
+            |response: &Response| ErrorClass::of_status(response.status()).is_worth_retrying();
+        response.is_none_or(is_transient) && self.pause(response).await
     }
 
     /// Waits, for as long as `response` asks if it does. Returns false when it is time to give up.
@@ -90,7 +88,9 @@ impl Backoff {
         // Spread out, so that clients that failed together do not return together.
         let own = (FIRST_PAUSE * (1 << self.pauses)).mul_f64(1.0 + fastrand::f64() / 4.0);
         self.pauses += 1;
-        tokio::time::sleep(asked.map_or(own, Duration::from_secs).min(LONGEST_PAUSE)).await;
+        let pause = asked.map_or(own, Duration::from_secs).min(LONGEST_PAUSE);
+        tracing::debug!(target: "vbake::request", "retry {} of {RETRIES} in {pause:.1?}", self.pauses);
+        tokio::time::sleep(pause).await;
         true
     }
 }

@@ -15,7 +15,7 @@ mod tls;
 pub use client::{Blob, Client};
 pub use credentials::{Credentials, Keychain};
 pub use docker_config::DockerConfig;
-pub use http::{Backoff, http_client, is_passing, tls_provider};
+pub use http::{Backoff, http_client, tls_provider};
 pub use manifest::{Descriptor, Document, Manifest, indented_json, media_type};
 pub use platform::Platform;
 pub use reference::Reference;

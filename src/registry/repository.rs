@@ -47,7 +47,7 @@ impl Repository<'_> {
         };
         // A deadline on the request itself would also cover the body, however large.
         let response = tokio::time::timeout(DEADLINE * 2, self.send(request)).await;
-        let response = response.map_err(|silence| self.connection.out_of_reach(&silence))??;
+        let response = response.map_err(|silence| self.connection.unreachable(&silence))??;
         Ok(self.accepted(response, "read").await?)
     }
 

@@ -37,6 +37,7 @@ impl Live {
     pub(super) fn new() -> Self {
         let canvas = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
         canvas.set_style(ProgressStyle::with_template("{msg}").expect("the template is valid"));
+        super::log::write_above(&canvas);
         Self { canvas, began: Instant::now(), steps: Vec::new() }
     }
 

@@ -3,6 +3,7 @@
 pub mod attach;
 pub mod checklist;
 mod live;
+pub mod log;
 mod message;
 mod plain;
 mod progress;

@@ -15,7 +15,7 @@ const ROWS: [&[&str]; 9] = [
     &["bakefile", "engine", "imagetools", "wheel"],
     &["elf", "files", "hcl", "registry"],
     &["gpu"],
-    &["atomic", "blocking", "digest", "environment", "once", "paths", "region", "units"],
+    &["atomic", "blocking", "digest", "environment", "network", "once", "paths", "region", "units"],
     &["error", "fuzz"],
 ];
 

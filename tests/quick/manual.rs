@@ -43,7 +43,8 @@ fn definitions_load() {
         );
     }
     for fragment in examples("hcl fragment") {
-        hcl::parse(&fragment).unwrap_or_else(|error| panic!("{fragment}\n{error}"));
+        hcl_edit::parser::parse_body(&fragment)
+            .unwrap_or_else(|error| panic!("{fragment}\n{error}"));
     }
 }
 

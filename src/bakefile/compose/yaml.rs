@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, Tag};
 use indexmap::IndexMap;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, Tag};
 
 use crate::bakefile::field::Outcome;
 use crate::error::{Place, Problem, SourceFile};

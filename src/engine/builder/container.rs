@@ -26,6 +26,7 @@ use tokio_util::io::StreamReader;
 use super::{SavedNode, config_files, remote};
 use crate::engine::endpoint::{Endpoint, Stream};
 use crate::error::Problem;
+use crate::network::ErrorClass::{self, AlreadyDone, NotFound};
 use crate::registry::{Keychain, Reference};
 use crate::units::parse_size;
 
@@ -76,7 +77,8 @@ impl Daemon {
     }
 
     pub async fn status(&self) -> Result<&'static str> {
-        let found = self.tolerating(404, self.docker.inspect_container(&self.name, None).await)?;
+        let found =
+            self.tolerating(NotFound, self.docker.inspect_container(&self.name, None).await)?;
         Ok(match found.map(|container| container.state?.running) {
             Some(Some(true)) => "running",
             Some(_) => "stopped",
@@ -89,10 +91,10 @@ impl Daemon {
             return Ok(());
         }
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        self.tolerating(404, self.docker.remove_container(&self.name, Some(options)).await)?;
+        self.tolerating(NotFound, self.docker.remove_container(&self.name, Some(options)).await)?;
         if !keep_state {
             let (volume, options) = (format!("{}_state", self.name), None::<RemoveVolumeOptions>);
-            self.tolerating(404, self.docker.remove_volume(&volume, options).await)?;
+            self.tolerating(NotFound, self.docker.remove_volume(&volume, options).await)?;
         }
         Ok(())
     }
@@ -103,7 +105,7 @@ impl Daemon {
             self.create(recipe).await?;
         }
         if status != "running" {
-            self.tolerating(304, self.docker.start_container(&self.name, None).await)?;
+            self.tolerating(AlreadyDone, self.docker.start_container(&self.name, None).await)?;
         }
         // Another process may have started it a moment ago, so it is asked in any case.
         let deadline = Instant::now() + START_DEADLINE;
@@ -131,7 +133,7 @@ impl Daemon {
         let options =
             CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
         let created = self.docker.create_container(Some(options), recipe.container.clone()).await;
-        if self.tolerating(409, created)?.is_some() && !recipe.files.is_empty() {
+        if self.tolerating(AlreadyDone, created)?.is_some() && !recipe.files.is_empty() {
             let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
             let archive = body_full(archive(&recipe.files)?.into());
             let uploaded = self.docker.upload_to_container(&self.name, Some(options), archive);
@@ -185,13 +187,13 @@ impl Daemon {
         lines.iter().flatten().map(|line| format!("\n{}", line.to_string().trim())).collect()
     }
 
-    fn tolerating<T>(&self, status: u16, outcome: Result<T, DockerError>) -> Result<Option<T>> {
+    fn tolerating<T>(
+        &self,
+        class: ErrorClass,
+        outcome: Result<T, DockerError>,
+    ) -> Result<Option<T>> {
         match outcome {
-            Err(DockerError::DockerResponseServerError { status_code, .. })
-                if status_code == status =>
-            {
-                Ok(None)
-            }
+            Err(error) if ErrorClass::of_docker(&error) == class => Ok(None),
             outcome => Ok(Some(outcome.map_err(|error| self.engine.explain(error))?)),
         }
     }

@@ -176,7 +176,7 @@ impl Node {
             Route::Container(daemon) => daemon.dial().await?,
             Route::Direct(transport) => transport.dial(Protocol::Http2).await.map_err(|cause| {
                 let problem =
-                    transport.out_of_reach(&format!("buildkitd at {}", self.address), &cause);
+                    transport.unreachable(&format!("buildkitd at {}", self.address), &cause);
                 problem.hint("check that it runs there, and the builder's address and TLS options")
             })?,
         })

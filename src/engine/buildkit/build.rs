@@ -18,7 +18,6 @@ use prost::Message;
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Code;
 
 use super::connection::Connection;
 use super::failure::explain;
@@ -26,6 +25,7 @@ use super::solved::Solved;
 use super::status::{Status, Vertex};
 use super::wire::{self, Attributes, Backend};
 use crate::error::Problem;
+use crate::network::ErrorClass;
 
 /// How long to wait for more status once a build has ended.
 const STATUS_GRACE: Duration = Duration::from_secs(2);
@@ -128,7 +128,9 @@ impl Build {
             while let Err(status) =
                 relay_status(&connection, &id, &ending, &watcher, &culprit).await
             {
-                if !is_not_yet_known(&status) || ending.peek().is_some() {
+                if ErrorClass::of_buildkit(&status) != ErrorClass::Transient
+                    || ending.peek().is_some()
+                {
                     break;
                 }
             }
@@ -185,7 +187,7 @@ impl Build {
         let top = wire::RefPath { id: id.into(), path: ".".into() };
         match self.ask("/moby.buildkit.v1.frontend.LLBBridge/Evaluate", top).await {
             // Asking an old daemon about a file would do too, but then it mounts the result.
-            Err(status) if status.code() == Code::Unimplemented => {
+            Err(status) if ErrorClass::of_buildkit(&status) == ErrorClass::Unsupported => {
                 self.evaluate_definition(definition, &self.frontend.cache_imports).await
             }
             outcome => outcome,
@@ -213,7 +215,7 @@ impl Build {
         let file = wire::RefPath { id: id.into(), path: path.into() };
         match self.ask("/moby.buildkit.v1.frontend.LLBBridge/ReadFile", file).await {
             Ok(wire::Data { data }) => Ok(Some(data)),
-            Err(status) if status.message().contains("no such file") => Ok(None),
+            Err(status) if ErrorClass::of_buildkit(&status) == ErrorClass::NotFound => Ok(None),
             Err(status) => Err(explain(&status, &self.builder)),
         }
     }
@@ -273,7 +275,7 @@ impl Build {
                 biased;
                 Err(refusal) = self.ending.clone() => return Err(refusal),
                 answer = self.connection.call(method, request) => match answer {
-                    Err(status) if is_not_yet_known(&status) && self.ending.peek().is_none() => {}
+                    Err(status) if ErrorClass::of_buildkit(&status) == ErrorClass::Transient && self.ending.peek().is_none() => {}
                     answer => return answer,
                 },
             }
@@ -309,9 +311,4 @@ async fn relay_status(
         }
         let _ = watcher.send(status).await;
     }
-}
-
-/// The daemon waits only seconds for a build to be registered, which a busy one may overrun.
-fn is_not_yet_known(status: &tonic::Status) -> bool {
-    status.message().contains("no such job")
 }

@@ -7,10 +7,11 @@ use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use tonic::body::Body;
-use tonic::{Request, Status, Streaming};
+use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use crate::engine::endpoint;
+use crate::network::RequestLog;
 
 /// The daemon's own limit on a message. Errors carry whole Dockerfiles in their headers.
 pub const LARGEST_MESSAGE: usize = 16 << 20;
@@ -73,10 +74,12 @@ impl Connection {
         let mut sender = self.0.clone();
         let service = tower::service_fn(move |request| sender.send_request(request));
         let origin = http::Uri::from_static("http://localhost");
+        let log = RequestLog::start("buildkit", "call", &method);
         let answers = tonic::client::Grpc::with_origin(service, origin)
             .max_decoding_message_size(LARGEST_MESSAGE)
             .streaming(requests, PathAndQuery::from_static(method), ProstCodec::default())
-            .await?;
-        Ok(answers.into_inner())
+            .await;
+        log.end(&format_args!("{:?}", answers.as_ref().map_or_else(Status::code, |_| Code::Ok)));
+        Ok(answers?.into_inner())
     }
 }

@@ -1,15 +1,14 @@
 //! The daemon's errors, as problems that point into the Dockerfile.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use bollard_buildkit_proto::google::rpc;
 use prost::Message;
 use serde::Deserialize;
-use tonic::Code;
 
 use super::status::{Lines, SourceText};
 use crate::error::{Place, Problem, SourceFile};
+use crate::network::ErrorClass;
 
 /// Openings that say only which layer of the daemon passed an error on.
 const WRAPPERS: [&str; 5] = [
@@ -43,9 +42,7 @@ impl SourceText {
 
 /// What `status`, from the builder called `builder`, means to the user.
 pub fn explain(status: &tonic::Status, builder: &str) -> Problem {
-    let is_leaving = status.code() == Code::Unavailable && status.details().is_empty();
-    // Only an error made on this side of the connection has a source.
-    if status.source().is_some() || is_leaving {
+    if ErrorClass::of_buildkit(status) == ErrorClass::Unreachable {
         return Problem::unreachable(format!("lost the connection to {builder}"))
             .hint("if its daemon has stopped, start it again; finished steps are in its cache");
     }

@@ -6,11 +6,12 @@ use anyhow::Result;
 use bollard_buildkit_proto::moby::buildkit::v1::{
     BuildHistoryEvent, BuildHistoryRecord, BuildHistoryRequest, Descriptor,
 };
-use tonic::{Code, Request, Status};
+use tonic::{Request, Status};
 
 use super::client::Client;
 use super::connection::Connection;
 use super::wire::{BlobPart, ReadBlob};
+use crate::network::ErrorClass;
 
 impl Client {
     /// The SLSA predicate of each platform, under the empty name if there is only one. A daemon
@@ -18,7 +19,9 @@ impl Client {
     pub async fn provenance(&self, build: &str) -> Result<BTreeMap<String, Vec<u8>>> {
         let connection = self.connection().await?;
         match provenance(&connection, build).await {
-            Err(status) if status.code() == Code::Unimplemented => Ok(BTreeMap::new()),
+            Err(status) if ErrorClass::of_buildkit(&status) == ErrorClass::Unsupported => {
+                Ok(BTreeMap::new())
+            }
             outcome => Ok(outcome.map_err(|status| self.explain(&status))?),
         }
     }

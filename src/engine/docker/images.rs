@@ -8,7 +8,8 @@ use url::form_urlencoded;
 
 use super::DockerHost;
 use crate::engine::host::{Host, Image, ImageContent};
-use crate::error::{Fault, Problem, tells_of_busy_registry, tells_of_network_failure};
+use crate::error::{Fault, Problem};
+use crate::network::ErrorClass;
 use crate::registry::{Platform, Reference};
 
 pub(super) async fn find(
@@ -92,7 +93,6 @@ pub(super) fn refusal(doing: &str, cause: Problem) -> Problem {
         return cause;
     }
     let message = format!("cannot {doing}: {cause}");
-    let is_network =
-        tells_of_network_failure(&cause.message) || tells_of_busy_registry(&cause.message);
+    let is_network = ErrorClass::of_message(&cause.message).is_worth_retrying();
     if is_network { Problem::unreachable(message) } else { Problem::failed(message) }
 }

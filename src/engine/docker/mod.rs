@@ -24,6 +24,7 @@ use super::endpoint::{ApiVersion, Endpoint};
 use super::host::{Capacity, Container, ContainerSpec, Creator, Host, Image, ImageContent, within};
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::network::ErrorClass;
 use crate::registry::Keychain;
 
 const CACHE_LABEL: &str = "vbake.cache";
@@ -76,7 +77,7 @@ impl DockerHost {
     ) -> Result<Option<T>> {
         match request.await {
             Ok(found) => Ok(Some(found)),
-            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+            Err(error) if ErrorClass::of_docker(&error) == ErrorClass::NotFound => Ok(None),
             Err(error) => Err(self.endpoint.explain(error).into()),
         }
     }

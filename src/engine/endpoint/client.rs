@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Endpoint, Protocol, Stream, Transport};
 use crate::error::Problem;
+use crate::network::{ErrorClass, RequestLog};
 
 /// The newest API whose answers bollard can read.
 const NEWEST_KNOWN: ApiVersion = ApiVersion(1, 53);
@@ -66,10 +67,10 @@ impl Endpoint {
     pub fn explain(&self, error: DockerError) -> Problem {
         match error {
             DockerError::IOError { err } => {
-                err.downcast::<Problem>().unwrap_or_else(|err| self.out_of_reach(&err))
+                err.downcast::<Problem>().unwrap_or_else(|err| self.unreachable(&err))
             }
-            DockerError::HyperResponseError { .. } | DockerError::RequestTimeoutError => {
-                self.out_of_reach(&error)
+            _ if ErrorClass::of_docker(&error) == ErrorClass::Unreachable => {
+                self.unreachable(&error)
             }
             DockerError::DockerResponseServerError { message, .. }
             | DockerError::DockerStreamError { error: message } => Problem::failed(message.trim()),
@@ -84,30 +85,30 @@ impl Endpoint {
 
     /// Asks the engine whether it is there, and for its API version.
     pub async fn ping(&self) -> Result<ApiVersion, Problem> {
-        let answer = self.0.pool.get(Uri::from_static("http://docker/_ping"));
-        let answer = tokio::time::timeout(PING_DEADLINE, answer).await;
-        let response = answer
-            .map_err(|_| self.out_of_reach(&io::Error::other("it does not answer")))?
-            .map_err(|error| self.out_of_reach(&error))?;
+        let mut request = Request::default();
+        *request.uri_mut() = Uri::from_static("http://docker/_ping");
+        let answer = tokio::time::timeout(PING_DEADLINE, self.exchange(request)).await;
+        let response =
+            answer.map_err(|_| self.unreachable(&io::Error::other("it does not answer")))??;
         let header = response.headers().get("api-version");
         let version = header.and_then(|value| ApiVersion::parse(value.to_str().ok()?));
         // Reading the body also returns the connection to the pool.
-        let answer = summary(response).await;
-        version.ok_or_else(|| self.out_of_reach(&io::Error::other(answer)))
+        let answer = describe(response).await;
+        version.ok_or_else(|| self.unreachable(&io::Error::other(answer)))
     }
 
     /// Gets `path`, for a request that bollard cannot make. Gives nothing for a 404.
     pub async fn find_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Problem> {
         let request = Request::get(path).body(Body::default());
-        let response = self.send(request.map_err(|error| self.out_of_reach(&error))?).await?;
+        let response = self.send(request.map_err(|error| self.unreachable(&error))?).await?;
         let refusal = |why| Problem::failed(format!("the engine at {self} refused {path}: {why}"));
         match response.status() {
             StatusCode::NOT_FOUND => return Ok(None),
             StatusCode::OK => {}
-            _ => return Err(refusal(summary(response).await)),
+            _ => return Err(refusal(describe(response).await)),
         }
         let body = Limited::new(response.into_body(), LARGEST_ANSWER).collect().await;
-        let body = body.map_err(|error| self.out_of_reach(&*error))?.to_bytes();
+        let body = body.map_err(|error| self.unreachable(&*error))?.to_bytes();
         serde_json::from_slice(&body).map_err(|error| refusal(error.to_string()))
     }
 
@@ -115,15 +116,15 @@ impl Endpoint {
     pub async fn upgrade(&self, path: &str, headers: HeaderMap) -> Result<Stream, Problem> {
         let request = Request::post(path).header(CONNECTION, "Upgrade").header(UPGRADE, "h2c");
         let mut request =
-            request.body(Body::default()).map_err(|error| self.out_of_reach(&error))?;
+            request.body(Body::default()).map_err(|error| self.unreachable(&error))?;
         request.headers_mut().extend(headers);
         let response = self.send(request).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            let answer = summary(response).await;
+            let answer = describe(response).await;
             return Err(Problem::failed(format!("the engine at {self} refused {path}: {answer}")));
         }
         let upgraded = hyper::upgrade::on(response).await;
-        Ok(Box::new(TokioIo::new(upgraded.map_err(|error| self.out_of_reach(&error))?)))
+        Ok(Box::new(TokioIo::new(upgraded.map_err(|error| self.unreachable(&error))?)))
     }
 
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, Problem> {
@@ -134,11 +135,19 @@ impl Endpoint {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let uri = format!("http://docker/v{version}{path}").parse::<Uri>();
         *request.uri_mut() = uri.map_err(|error| Problem::failed(error.to_string()))?;
-        self.0.pool.request(request).await.map_err(|error| self.out_of_reach(&error))
+        self.exchange(request).await
+    }
+
+    async fn exchange(&self, request: Request<Body>) -> Result<Response<Incoming>, Problem> {
+        let (method, path) = (request.method().as_str(), request.uri().path());
+        let log = RequestLog::start("docker", method, &format_args!("{self}{path}"));
+        let answer = self.0.pool.request(request).await;
+        log.end_http(answer.as_ref().map(Response::status));
+        answer.map_err(|error| self.unreachable(&error))
     }
 }
 
-async fn summary(response: Response<Incoming>) -> String {
+async fn describe(response: Response<Incoming>) -> String {
     let status = response.status();
     let body = Limited::new(response.into_body(), 512).collect().await.unwrap_or_default();
     format!("it answered {status} {}", String::from_utf8_lossy(&body.to_bytes()).trim())

@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, oneshot};
 const LOGINS_AT_ONCE: usize = 6;
 /// How long a connection that has received nothing is taken to be logging in.
 const LOGIN_TIME: Duration = Duration::from_secs(3);
-const COMPLAINT_LIMIT: u64 = 4096;
+const STDERR_LIMIT: u64 = 4096;
 
 pub struct Command {
     program: String,
@@ -29,7 +29,7 @@ pub struct Command {
 pub struct Pipes {
     input: Option<ChildStdin>,
     output: ChildStdout,
-    /// Resolves when the program has ended: to what it said, if it failed.
+    /// Resolves when the program has ended: to its error message, if it failed.
     failure: MaybeDone<BoxFuture<'static, Option<String>>>,
     logging_in: Option<oneshot::Sender<()>>,
 }
@@ -41,9 +41,9 @@ impl Command {
     }
 
     pub async fn spawn(&self) -> io::Result<Pipes> {
-        let turn = self.logins.clone().acquire_owned().await;
+        let permit = self.logins.clone().acquire_owned().await;
         let (logging_in, logged_in) = oneshot::channel();
-        tokio::spawn(tokio::time::timeout(LOGIN_TIME, logged_in).map(|_| drop(turn)));
+        tokio::spawn(tokio::time::timeout(LOGIN_TIME, logged_in).map(|_| drop(permit)));
 
         let mut child = tokio::process::Command::new(&self.program)
             .args(&self.arguments)
@@ -65,21 +65,21 @@ impl Command {
 }
 
 async fn failure(program: String, mut child: Child) -> Option<String> {
-    let mut said = Vec::new();
-    let _ = child.stderr.take()?.take(COMPLAINT_LIMIT).read_to_end(&mut said).await;
+    let mut stderr = Vec::new();
+    let _ = child.stderr.take()?.take(STDERR_LIMIT).read_to_end(&mut stderr).await;
     let status = child.wait().await.ok().filter(|status| !status.success())?;
-    Some(match String::from_utf8_lossy(&said).trim() {
+    Some(match String::from_utf8_lossy(&stderr).trim() {
         "" => format!("`{program}` ended with {status}"),
-        said => said.replace('\r', ""),
+        message => message.replace('\r', ""),
     })
 }
 
 impl Pipes {
-    /// Waits for the program to end, and fails with its own words if it failed.
+    /// Waits for the program to end, and fails with its error message if it failed.
     fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.failure.poll_unpin(cx));
-        let failure = Pin::new(&mut self.failure).output_mut().and_then(|said| said.clone());
-        Poll::Ready(failure.map_or(Ok(()), |said| Err(io::Error::other(said))))
+        let failure = Pin::new(&mut self.failure).output_mut().and_then(|message| message.clone());
+        Poll::Ready(failure.map_or(Ok(()), |message| Err(io::Error::other(message))))
     }
 }
 

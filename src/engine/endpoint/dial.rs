@@ -11,7 +11,8 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::Tls;
 use super::command::Command;
-use crate::error::{Problem, root_cause};
+use crate::error::Problem;
+use crate::network::root_cause;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
@@ -54,7 +55,7 @@ impl Transport {
     }
 
     /// The problem to report when `cause` keeps `daemon` from answering.
-    pub fn out_of_reach(&self, daemon: &str, cause: &(dyn Error + 'static)) -> Problem {
+    pub fn unreachable(&self, daemon: &str, cause: &(dyn Error + 'static)) -> Problem {
         let root = root_cause(cause);
         let denied = root
             .downcast_ref::<io::Error>()

@@ -111,12 +111,12 @@ impl Endpoint {
 
     /// Opens a connection of the caller's own, on which it will speak `protocol`.
     pub async fn dial(&self, protocol: Protocol) -> Result<Stream, Problem> {
-        self.0.transport.dial(protocol).await.map_err(|cause| self.out_of_reach(&cause))
+        self.0.transport.dial(protocol).await.map_err(|cause| self.unreachable(&cause))
     }
 
     /// The problem to report when `cause` keeps the engine from answering.
-    pub fn out_of_reach(&self, cause: &(dyn std::error::Error + 'static)) -> Problem {
-        self.0.transport.out_of_reach(&format!("the Docker engine at {self}"), cause)
+    pub fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Problem {
+        self.0.transport.unreachable(&format!("the Docker engine at {self}"), cause)
     }
 }
 

@@ -8,7 +8,8 @@ use tokio::sync::OnceCell;
 
 use super::Settings;
 use crate::environment::Environment;
-use crate::error::{Problem, root_cause};
+use crate::error::Problem;
+use crate::network::{ErrorClass, root_cause};
 
 /// Nothing is read or dialled until the first request.
 pub struct Server {
@@ -52,11 +53,13 @@ impl Server {
                 .hint("check that `kubectl` reaches it with the same context");
         };
         let message = format!("the cluster {name} answered: {}", status.message);
-        match status.code {
-            401 => Problem::unreachable(message).hint("renew the login in your kubeconfig"),
-            403 => Problem::failed(message)
+        match ErrorClass::of_kubernetes(&error) {
+            ErrorClass::Unauthorized => {
+                Problem::unreachable(message).hint("renew the login in your kubeconfig")
+            }
+            ErrorClass::Forbidden => Problem::failed(message)
                 .hint("it needs the role in containers/kubernetes/rbac.yaml"),
-            429 | 500.. => Problem::unreachable(message),
+            ErrorClass::Transient => Problem::unreachable(message),
             _ => Problem::failed(message),
         }
     }

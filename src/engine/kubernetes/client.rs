@@ -2,19 +2,21 @@
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use http::Uri;
+use futures::FutureExt;
+use http::{Request, Response, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::ConfigExt;
 use kube::client::retry::RetryPolicy;
+use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use tower::retry::RetryLayer;
 use tower::{BoxError, ServiceBuilder};
 
+use crate::network::RequestLog;
 use crate::registry::Trust;
 
 /// It has no deadline once it is connected: a script may be silent for hours.
@@ -62,12 +64,17 @@ fn over(
     config: &Config,
 ) -> Result<Client> {
     let mut http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+    let http = http.pool_timer(TokioTimer::new()).build(connector);
+    let send = move |request: Request<Body>| {
+        let log = RequestLog::start("kubernetes", request.method().as_str(), request.uri());
+        http.request(request).inspect(|answer| log.end_http(answer.as_ref().map(Response::status)))
+    };
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.default_retry.then(|| RetryLayer::new(RetryPolicy::server_retry())))
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(http.pool_timer(TokioTimer::new()).build(connector));
+        .service_fn(send);
     Ok(Client::new(service, &config.default_namespace))
 }

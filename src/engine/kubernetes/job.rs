@@ -19,6 +19,7 @@ use super::description::Description;
 use super::state::State;
 use crate::engine::host::ContainerSpec;
 use crate::error::{Fault, Problem};
+use crate::network::ErrorClass;
 use crate::units;
 
 const POLL: Duration = Duration::from_secs(2);
@@ -86,13 +87,12 @@ impl Submitted {
         }
     }
 
-    /// Only a quota is worth waiting for. A policy or a missing account will refuse again.
+    /// Fails if the reason is not worth waiting for.
     async fn why_no_pod(&self) -> Result<Option<String>, Problem> {
         let Some(warning) = self.last_warning(&self.name).await else { return Ok(None) };
         let why = format!("the cluster will not make its pod: {warning}");
-        let is_forbidden = warning.contains("forbidden") && !warning.contains("exceeded quota");
-        let is_final = is_forbidden || warning.contains("is invalid");
-        if is_final { Err(Problem::failed(why)) } else { Ok(Some(why)) }
+        let may_change = ErrorClass::of_kubernetes_warning(&warning).is_worth_retrying();
+        if may_change { Ok(Some(why)) } else { Err(Problem::failed(why)) }
     }
 
     async fn last_warning(&self, object: &str) -> Option<String> {

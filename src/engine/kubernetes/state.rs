@@ -3,12 +3,8 @@
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 
 use super::description::CONTAINER;
-use crate::error::{Problem, tells_of_busy_registry, tells_of_network_failure};
-
-/// Whether a pull which failed may succeed when the kubelet tries again.
-fn may_pass(why: &str) -> bool {
-    why.contains("QPS exceeded") || tells_of_network_failure(why) || tells_of_busy_registry(why)
-}
+use crate::error::Problem;
+use crate::network::ErrorClass;
 
 #[derive(Clone, Debug)]
 pub enum State {
@@ -90,7 +86,9 @@ impl State {
         let cannot_pull = format!("the cluster cannot pull its image: {why}");
         match waiting.reason.as_deref()? {
             "ImagePullBackOff" => Some(Self::Held(cannot_pull)),
-            "ErrImagePull" if may_pass(&why) => Some(Self::Held(cannot_pull)),
+            "ErrImagePull" if ErrorClass::of_message(&why).is_worth_retrying() => {
+                Some(Self::Held(cannot_pull))
+            }
             "ErrImagePull" | "InvalidImageName" => {
                 let hint = "if the registry needs a login, add `pull-secret=NAME` to the address";
                 Some(Self::Ended(Problem::failed(cannot_pull).hint(hint)))

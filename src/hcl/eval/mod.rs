@@ -4,7 +4,7 @@ mod traversal;
 
 use std::collections::BTreeMap;
 
-use hcl::edit::expr::{BinaryOperator, UnaryOperator};
+use hcl_edit::expr::{BinaryOperator, UnaryOperator};
 
 use super::limits::UNIT;
 use super::syntax::{Call, For, Node};

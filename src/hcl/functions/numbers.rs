@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use hcl::edit::expr::BinaryOperator;
+use hcl_edit::expr::BinaryOperator;
 use num_bigint::BigInt;
 
 use super::Parameter::{Any, Bool, Nullable, Num};

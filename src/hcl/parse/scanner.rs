@@ -1,6 +1,6 @@
 //! Finds where each construct of the native syntax ends, and sketches it for hcl-rs.
 
-use hcl::edit::expr::BinaryOperator;
+use hcl_edit::expr::BinaryOperator;
 
 use super::sketch::Sketch;
 use super::tokens::{Class, Lines, Scanner, Token};

@@ -2,9 +2,9 @@
 //!
 //! Parts that are already parsed stand in the text as `""`, and are put back by their position.
 
-use hcl::edit::expr::{Expression, ForExpr, FuncCall, TraversalOperator};
-use hcl::edit::structure::{self, BlockLabel, Structure};
-use hcl::edit::{Span, parser};
+use hcl_edit::expr::{Expression, ForExpr, FuncCall, TraversalOperator};
+use hcl_edit::structure::{self, BlockLabel, Structure};
+use hcl_edit::{Span, parser};
 
 use super::tokens::Token;
 use crate::error::{Place, Problem};
@@ -181,7 +181,7 @@ impl<'a> Sketch<'a> {
         Expr::new(node, self.place(self.extent(parsed)))
     }
 
-    fn step(&mut self, step: &hcl::edit::Decorated<TraversalOperator>) -> Step {
+    fn step(&mut self, step: &hcl_edit::Decorated<TraversalOperator>) -> Step {
         match &**step {
             TraversalOperator::GetAttr(name) => Step::Attribute(name.as_str().into()),
             TraversalOperator::Index(key) => Step::Index(self.expr(key)),

@@ -16,8 +16,9 @@ use super::wrong_digest;
 use crate::digest::{Digest, Hashing};
 use crate::error::{Fault, Problem};
 use crate::files::{FileNode, Node};
+use crate::network::{self, ErrorClass};
 use crate::paths::name_of;
-use crate::registry::{Backoff, http_client, is_passing};
+use crate::registry::{Backoff, http_client};
 use crate::steps::blocking;
 use crate::steps::step::Step;
 use crate::store::{KeyParts, Stored};
@@ -153,7 +154,7 @@ impl Download {
         if let Some((etag, _)) = &known {
             request = request.header(IF_NONE_MATCH, etag);
         }
-        let response = match request.send().await {
+        let response = match network::send("download", request).await {
             Ok(response) => response,
             Err(error) => return Ok(Err(Miss::of(url, error))),
         };
@@ -164,7 +165,7 @@ impl Download {
             _ => {}
         }
         let problem = Problem::unreachable(format!("`{}` answers {status}", shown(url)));
-        Ok(Err(match is_passing(status) {
+        Ok(Err(match ErrorClass::of_status(status).is_worth_retrying() {
             true => Miss::Passing(problem, Some(Box::new(response))),
             false => Miss::Lasting(problem),
         }))
@@ -253,17 +254,17 @@ impl Download {
 
 impl Miss {
     fn of(url: &Url, error: reqwest::Error) -> Self {
-        let (is_connect, is_redirect) = (error.is_connect(), error.is_redirect());
+        let class = ErrorClass::of_http(&error);
         let error = anyhow::Error::new(error.without_url());
         let problem = Problem::unreachable(format!(
             "cannot download `{}`: {}",
             shown(url),
             error.root_cause()
         ));
-        match (is_connect, is_redirect) {
-            (true, _) => Self::NoConnection(problem),
-            (_, true) => Self::Lasting(problem),
-            _ => Self::Passing(problem, None),
+        match class {
+            ErrorClass::Unreachable => Self::NoConnection(problem),
+            ErrorClass::Transient => Self::Passing(problem, None),
+            _ => Self::Lasting(problem),
         }
     }
 }
@@ -276,5 +277,5 @@ fn key(sha256: Digest) -> Digest {
 
 /// The address without its password and query, where tokens travel.
 fn shown(url: &Url) -> String {
-    format!("{}{}", url.origin().ascii_serialization(), url.path())
+    network::redacted(url.as_str())
 }

@@ -16,7 +16,8 @@ use super::unchanged::{self, Seen};
 use crate::engine::buildkit::{
     Attributes, Build, Client, Exports, Request, Sessions, Sink, Solved,
 };
-use crate::error::{Fault, Problem, tells_of_network_failure};
+use crate::error::{Fault, Problem};
+use crate::network::ErrorClass;
 
 pub struct Part {
     pub client: Arc<Client>,
@@ -136,10 +137,7 @@ impl Part {
     async fn explain(&self, recipe: &Recipe, mut problem: Problem) -> Problem {
         let dockerfile = &recipe.inputs.dockerfile;
         problem.place = problem.place.map(|place| self.stand_ins.original(place, dockerfile));
-        let is_a_command = ["did not complete", "executor failed"]
-            .iter()
-            .any(|sign| problem.message.contains(sign));
-        if !is_a_command && tells_of_network_failure(&problem.message) {
+        if ErrorClass::of_message(&problem.message) == ErrorClass::Unreachable {
             problem.fault = Fault::Unreachable;
         }
         match Support::of(&self.client).await {

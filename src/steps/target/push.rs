@@ -7,7 +7,8 @@ use super::images::{self, CONFIG_DIGEST, DIGEST};
 use super::outputs::Export;
 use crate::digest::Digest;
 use crate::engine::buildkit::Attributes;
-use crate::error::{Fault, Problem, tells_of_busy_registry, tells_of_network_failure};
+use crate::error::{Fault, Problem};
+use crate::network::ErrorClass;
 use crate::registry::{Backoff, Document, Reference};
 
 /// The patience for one push. Daemons pass on a registry's answer only as text.
@@ -18,16 +19,9 @@ impl Patience {
     /// Waits if `error` may pass, and otherwise gives it back with what to do about it.
     pub async fn bear(&mut self, error: anyhow::Error, work: &Work) -> Result<()> {
         let mut problem = Problem::flatten(&error);
-        if problem.fault == Fault::Unreachable || !may_pass(&problem.message) {
-            let signs = [
-                "401 Unauthorized",
-                "403 Forbidden",
-                "denied",
-                "unauthorized",
-                "no basic auth",
-                "authorization failed",
-            ];
-            if signs.iter().any(|sign| problem.message.contains(sign)) {
+        let class = ErrorClass::of_message(&problem.message);
+        if problem.fault == Fault::Unreachable || !class.is_worth_retrying() {
+            if class.is_denied() {
                 problem =
                     problem.hint("check the name, and that your `docker login` may write there");
             }
@@ -41,10 +35,6 @@ impl Patience {
             .hint("the build is cached: run it again to push")
             .into())
     }
-}
-
-fn may_pass(message: &str) -> bool {
-    tells_of_busy_registry(message) || tells_of_network_failure(message)
 }
 
 /// Has an engine with the classic store push `export`, as its BuildKit cannot.

@@ -163,6 +163,7 @@ async fn serve(line: Line, id: String, key: String, state: Arc<Mutex<State>>) ->
 
 fn route(shared: &Arc<Mutex<State>>, call: Call) -> Reply {
     let path = call.uri().path().to_owned();
+    tracing::trace!(target: "vbake::request", "buildkit calls back {path}");
     let (service, method) = path.rsplit_once('/').unwrap_or_default();
     let state = shared.clone();
     match (service.rsplit('.').next().unwrap_or_default(), method) {
