@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// A module may import from the rows below its own.
-const ROWS: [&[&str]; 9] = [
+const ROWS: &[&[&str]] = &[
     &["cli"],
     &["scaffold", "steps", "ui"],
     &["patch", "schedule"],
