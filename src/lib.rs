@@ -9,6 +9,8 @@ mod scaffold;
 mod steps;
 mod ui;
 
+mod fleet;
+
 mod patch;
 mod schedule;
 

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::block_on;
 use super::session::{Hosts, open_store, store_limit};
 use crate::engine::connect;
+use crate::engine::host::Host;
 use crate::environment::Environment;
 use crate::store::{Retention, Store};
 use crate::{ui, units};
@@ -80,10 +81,9 @@ fn prune(store: &Store, args: &Prune, limit: u64, environment: &Environment) -> 
         return Ok(());
     }
     block_on(async {
-        for host in connect::hosts(&args.hosts.addresses, environment)? {
-            let Some(docker) = host.docker() else { continue };
+        for docker in connect::hosts(&args.hosts.addresses, environment)?.engines.values() {
             let freed = units::size(docker.prune_caches().await?);
-            ui::print(format!("freed {freed} on {}\n", host.name()))?;
+            ui::print(format!("freed {freed} on {}\n", docker.name()))?;
         }
         Ok(())
     })

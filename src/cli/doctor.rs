@@ -32,9 +32,11 @@ pub struct Args {
 pub fn run(args: &Args, environment: &Environment) -> Result<ExitCode> {
     let mut list = Checklist::default();
     block_on(async {
-        for host in connect::hosts(&args.hosts.addresses, environment)? {
+        let hosts = connect::hosts(&args.hosts.addresses, environment)?;
+        for (position, host) in hosts.all.iter().enumerate() {
+            let engine = hosts.engines.get(&position);
             list.heading(host.name());
-            if let Err(error) = check_host(&mut list, &*host, environment).await {
+            if let Err(error) = check_host(&mut list, &**host, engine, environment).await {
                 list.fail("engine", &Problem::flatten(&error));
             }
         }
@@ -51,13 +53,14 @@ pub fn run(args: &Args, environment: &Environment) -> Result<ExitCode> {
 async fn check_host(
     list: &mut Checklist,
     host: &dyn Host,
+    engine: Option<&DockerHost>,
     environment: &Environment,
 ) -> Result<()> {
     let deadline = connect::deadline(environment)?;
     let capacity = within(deadline, host.name(), host.capacity()).await?;
     let (memory, platforms) = (units::size(capacity.memory), capacity.platforms.join(", "));
     list.pass("size", &format!("{} cores and {memory} of memory, {platforms}", capacity.cpus));
-    if let Some(docker) = host.docker() {
+    if let Some(docker) = engine {
         check_docker(list, docker).await?;
         check_buildkit(list, docker, deadline).await?;
     }

@@ -122,12 +122,7 @@ fn run() -> Result<ExitCode> {
 /// Runs `work` to its end. Commands that wait for no engine start no runtime.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     crate::registry::tls_provider();
-    // An unoptimised build keeps several copies of each future on the stack as it makes them.
-    const STACK: usize = 64 << 20;
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .thread_stack_size(STACK)
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A read of standard input, or of a frozen engine, must not hold the exit back.
     runtime.shutdown_background();

@@ -11,11 +11,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::{block_on, exit_code};
+use crate::engine::connect;
 use crate::environment::Environment;
 use crate::error::{Fault, Problem};
 use crate::event::{Event, Events, Outcome, Status};
 use crate::plan::Plan;
-use crate::steps::{self, Fleet, Options, Purpose, Setup};
+use crate::steps::{self, Options, Purpose, Setup};
 use crate::store::{CacheSpec, Retention, SharedCaches, Store};
 use crate::ui::{self, Mode, Progress, summary};
 use crate::units;
@@ -109,13 +110,13 @@ impl<'a> Session<'a> {
         let interrupt = CancellationToken::new();
         watch_signals(interrupt.clone(), progress.events())?;
         let outcomes = block_on(async {
-            let fleet = Fleet::new(&self.args.hosts.addresses, environment)?;
+            let hosts = connect::hosts(&self.args.hosts.addresses, environment)?;
             let warnings = progress.events();
             let warn = move |problem| warnings.send(Event::Warning(problem));
-            let shared = SharedCaches::new(caches, &store, environment, warn);
+            let shared_caches = SharedCaches::new(caches, &store, environment, warn);
             let (environment, store, events) =
                 (environment.clone(), store.clone(), progress.events());
-            let setup = Setup { plan, environment, options, store, shared, fleet, events };
+            let setup = Setup { plan, environment, options, store, shared_caches, hosts, events };
             steps::run(setup, &interrupt).await
         });
         drop(progress);

@@ -1,5 +1,6 @@
 //! From the addresses that the user gave to hosts. Nothing is dialled yet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,30 +21,40 @@ pub fn deadline(environment: &Environment) -> Result<Duration> {
     Ok(given.transpose().context("in VBAKE_ENGINE_TIMEOUT")?.unwrap_or(DEFAULT_DEADLINE))
 }
 
-/// The hosts at `addresses`, each once, or with none the engine that Docker would use.
-pub fn hosts(addresses: &[String], environment: &Environment) -> Result<Vec<Arc<dyn Host>>> {
+/// The hosts that the user named, each once.
+#[derive(Default)]
+pub struct Hosts {
+    pub all: Vec<Arc<dyn Host>>,
+    /// The Docker engines among them, by their positions in `all`.
+    pub engines: BTreeMap<usize, DockerHost>,
+}
+
+/// The hosts at `addresses`, or with none the engine that Docker would use.
+pub fn hosts(addresses: &[String], environment: &Environment) -> Result<Hosts> {
     let deadline = deadline(environment)?;
-    if addresses.is_empty() {
-        return Ok(vec![host(None, environment, deadline)?]);
-    }
-    let mut hosts: Vec<Arc<dyn Host>> = Vec::new();
-    for address in addresses {
-        let host = host(Some(address), environment, deadline)?;
-        if hosts.iter().all(|known| known.name() != host.name()) {
-            hosts.push(host);
+    let default = addresses.is_empty().then_some(None);
+    let mut hosts = Hosts::default();
+    for address in addresses.iter().map(|address| Some(address.as_str())).chain(default) {
+        if let Some(address) = address.filter(|address| address.starts_with(kubernetes::SCHEME)) {
+            hosts.add(Cluster::new(address, environment, deadline)?);
+            continue;
+        }
+        let endpoint = Endpoint::resolve(address, environment)?;
+        let engine = DockerHost::new(endpoint, environment, deadline);
+        if let Some(position) = hosts.add(engine.clone()) {
+            hosts.engines.insert(position, engine);
         }
     }
     Ok(hosts)
 }
 
-fn host(
-    address: Option<&str>,
-    environment: &Environment,
-    deadline: Duration,
-) -> Result<Arc<dyn Host>> {
-    if let Some(address) = address.filter(|address| address.starts_with(kubernetes::SCHEME)) {
-        return Ok(Arc::new(Cluster::new(address, environment, deadline)?));
+impl Hosts {
+    /// Gives the host's position, unless it is there already.
+    fn add(&mut self, host: impl Host + 'static) -> Option<usize> {
+        if self.all.iter().any(|known| known.name() == host.name()) {
+            return None;
+        }
+        self.all.push(Arc::new(host));
+        Some(self.all.len() - 1)
     }
-    let endpoint = Endpoint::resolve(address, environment)?;
-    Ok(Arc::new(DockerHost::new(endpoint, environment, deadline)))
 }

@@ -204,7 +204,7 @@ impl SlotRequester {
     }
 
     /// Says that the step will not ask soon, so that nobody waits for it.
-    pub fn stand_aside(&self) {
+    pub fn unblock_scheduler(&self) {
         self.slots.update(|state| state.undecided.remove(&self.step));
     }
 }

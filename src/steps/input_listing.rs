@@ -46,12 +46,12 @@ pub fn list(
     is_in_place: bool,
 ) -> Result<Listing> {
     let is_in_place = is_in_place || root == step.path("");
-    let destinations = &step.run.plan.bakefile().paths.destinations;
+    let destinations = &step.bakefile().paths.destinations;
     let below = |path: &Path| relative(root, path).filter(|path| !path.is_empty());
     let (whole, mixed): (Vec<_>, Vec<_>) = destinations.iter().partition(|it| {
         matches!(it.writes, Writes::Whole | Writes::AnyFile) && below(&it.path).is_some()
     });
-    let reports = step.run.options.reports.iter().map(|path| real_path(&step.path(path)));
+    let reports = step.options().reports.iter().map(|path| real_path(&step.path(path)));
     let omitted = project_files::withheld(step).into_iter().chain(reports);
     let omitted = omitted.chain(whole.iter().map(|it| it.path.clone()));
     selection.omit = omitted.filter_map(|path| below(&path)).collect();
@@ -204,7 +204,7 @@ impl Sorting<'_> {
                 return self.first_source(&place, top, ledger);
             }
             // A target of this run may have put it there since the ledger was read.
-            let is_new = || self.step.run.claims.has(&place);
+            let is_new = || self.step.claims().has(&place);
             ((include.is_empty() || include.matches(&path)) && !is_new()).then_some(path)
         })
     }

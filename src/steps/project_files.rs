@@ -38,7 +38,7 @@ pub fn with_known_files<T>(
 
 /// What no step is given, wherever it lies: the secrets' files, and the store.
 pub fn withheld(step: &Step) -> Vec<PathBuf> {
-    let secrets = step.run.plan.bakefile().paths.secrets.iter().cloned();
+    let secrets = step.bakefile().paths.secrets.iter().cloned();
     secrets.chain([step.store().root().to_owned()]).collect()
 }
 
@@ -64,7 +64,7 @@ pub fn screen_wheel(step: &Step, project: &Path, contents: &mut Contents) {
 
 /// Whether the file at `path` is a secret's, or a wheel that a step has written.
 fn stays_out_of_wheels(step: &Step, path: &Path) -> bool {
-    let ProjectPaths { secrets, destinations } = &step.run.plan.bakefile().paths;
+    let ProjectPaths { secrets, destinations } = &step.bakefile().paths;
     let is_wheel = path.extension().is_some_and(|extension| extension == "whl");
     if secrets.is_empty() && !is_wheel {
         return false;
@@ -83,7 +83,7 @@ pub fn warn_of_unordered(
     hint: &str,
     reads: impl Fn(&Destination) -> bool,
 ) {
-    let plan = &step.run.plan;
+    let plan = step.plan();
     let earlier = LazyCell::new(|| plan.needed_by(step.name()));
     let runs = |name| plan.position(name).is_some_and(|id| plan.nodes()[id].intent == Intent::Run);
     let mut destinations = plan.bakefile().paths.destinations.iter();

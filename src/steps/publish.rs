@@ -50,7 +50,7 @@ pub fn lock_key(folder: &Path) -> Digest {
 pub fn publish(step: &Step, files: &Tree, dest: &Path) -> Result<Vec<Artifact>> {
     let (store, folder) = (step.store(), real_path(&step.path(dest)));
     for (path, node) in files.iter() {
-        let claimed = step.run.claims.claim(step.name(), &folder.join(path), node);
+        let claimed = step.claims().claim(step.name(), &folder.join(path), node);
         claimed.map_err(|problem| step.blame("dest", problem))?;
     }
     if folder != step.path(dest) && store.ledger(&folder)?.is_empty() {
@@ -67,7 +67,7 @@ pub fn publish(step: &Step, files: &Tree, dest: &Path) -> Result<Vec<Artifact>> 
     let wheel =
         files.files().next().filter(|_| is_merged).and_then(|(name, _)| name.rsplit_once('-'));
     let stale_prefix = wheel.map_or("", |(without_platform, _)| without_platform);
-    let (name, claims) = (step.name(), &step.run.claims);
+    let (name, claims) = (step.name(), &step.claims());
     write(&Writer { store, step: name, claims, holds_sources, stale_prefix }, files, &folder)
         .with_context(|| format!("cannot write to `{}`", dest.display()))?;
     let listed = files.files().map(|(path, file)| {

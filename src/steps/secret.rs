@@ -20,7 +20,7 @@ pub fn file<'a>(secret: &'a Secret, environment: &Environment) -> Option<&'a Pat
 
 pub fn of_job(step: &Step, job: &Job) -> Result<Vec<host::Secret>, Problem> {
     let with_value = |declared: &Secret| {
-        let value = read(declared, &step.run.environment);
+        let value = read(declared, step.environment());
         let value = value.map_err(|problem| step.blame("secret", problem))?.into();
         Ok(host::Secret { id: declared.id.clone(), value })
     };

@@ -9,6 +9,7 @@ use regex::Regex;
 const ROWS: &[&[&str]] = &[
     &["cli"],
     &["scaffold", "steps", "ui"],
+    &["fleet"],
     &["patch", "schedule"],
     &["event", "store"],
     &["plan"],

@@ -25,8 +25,9 @@ rm -rf "$2" || { chmod -R u+rwx "$2"; rm -rf "$2"; }
 "#;
 
 /// A container that the user made.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Existing {
+    host: DockerHost,
     pub id: String,
     /// The id of its image: of the one platform, where the engine tells.
     pub image: String,
@@ -41,25 +42,22 @@ pub struct Existing {
 impl DockerHost {
     pub async fn find_container(&self, name: &str) -> Result<Option<Existing>> {
         let found = self.find(self.docker.inspect_container(name, None)).await?;
-        Ok(found.map(|found| Existing::new(name, found)))
-    }
-
-    /// Starts `existing` if it is stopped, and makes a place in it for one job.
-    pub async fn borrow(
-        &self,
-        existing: &Existing,
-        spec: &ContainerSpec,
-    ) -> Result<Box<dyn Container>> {
-        Ok(Box::new(self.uncancelled(enter(self.clone(), existing.clone(), spec.clone())).await?))
+        Ok(found.map(|found| Existing::new(self, name, found)))
     }
 }
 
 impl Existing {
-    fn new(name: &str, found: ContainerInspectResponse) -> Self {
+    /// Starts the container if it is stopped, and makes a working folder in it for one job.
+    pub async fn enter(&self, spec: &ContainerSpec) -> Result<Box<dyn Container>> {
+        Ok(Box::new(self.host.uncancelled(set_up(self.clone(), spec.clone())).await?))
+    }
+
+    fn new(host: &DockerHost, name: &str, found: ContainerInspectResponse) -> Self {
         let config = found.config.unwrap_or_default();
         let manifest = found.image_manifest_descriptor.and_then(|manifest| manifest.digest);
         let mounts = found.mounts.unwrap_or_default().into_iter();
         Self {
+            host: host.clone(),
             id: found.id.unwrap_or_default(),
             image: manifest.or(found.image).unwrap_or_default(),
             env: config.env.unwrap_or_default(),
@@ -74,11 +72,8 @@ impl Existing {
     }
 }
 
-async fn enter(
-    host: DockerHost,
-    existing: Existing,
-    spec: ContainerSpec,
-) -> Result<DockerContainer> {
+async fn set_up(existing: Existing, spec: ContainerSpec) -> Result<DockerContainer> {
+    let host = existing.host;
     if !existing.is_running {
         host.call(host.docker.start_container(&existing.id, None)).await?;
     }

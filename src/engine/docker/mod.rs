@@ -122,6 +122,10 @@ impl Host for DockerHost {
         })
     }
 
+    fn allows_oversubscription(&self) -> bool {
+        true
+    }
+
     async fn ping(&self) -> Result<()> {
         self.endpoint.ping().await?;
         Ok(())
@@ -139,15 +143,20 @@ impl Host for DockerHost {
         Ok(moving::copy_name(content))
     }
 
-    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<()> {
-        self.load(image, from).await
+    fn names_of(&self, image: &Image) -> Vec<String> {
+        vec![image.pinned.clone(), image.name.clone(), moving::copy_name(&image.content)]
+    }
+
+    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<Option<Image>> {
+        self.load(image, from).await?;
+        self.find_image(&moving::copy_name(&image.content), Some(image.platform())).await
     }
 
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {
         Ok(Box::new(caches::start_alone(self, image, spec).await?))
     }
 
-    async fn sweep(
+    async fn remove_abandoned(
         &self,
         store: &str,
         is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
@@ -166,13 +175,9 @@ impl Host for DockerHost {
         Ok(abandoned.len())
     }
 
-    async fn settle(&self) {
+    async fn finish_cleanup(&self) {
         self.cleanups.close();
         self.cleanups.wait().await;
-    }
-
-    fn docker(&self) -> Option<&DockerHost> {
-        Some(self)
     }
 }
 

@@ -28,12 +28,17 @@ pub trait Host: Send + Sync {
         None
     }
 
-    /// The attribute to blame and why, if `spec` asks for what this kind of host cannot give.
+    /// Whether it may run more jobs than it has cores. A cluster's are a limit that the user set.
+    fn allows_oversubscription(&self) -> bool {
+        false
+    }
+
+    /// The attribute at fault and why, if `spec` asks for what this kind of host cannot give.
     fn lacks(&self, _spec: &ContainerSpec) -> Option<(&'static str, Problem)> {
         None
     }
 
-    /// Returns if the host is there at all. [`silence`] gives this a deadline.
+    /// Returns if the host is there at all. [`until_unresponsive`] gives this a deadline.
     async fn ping(&self) -> Result<()>;
 
     /// The image, if it can be had without fetching layers.
@@ -45,26 +50,24 @@ pub trait Host: Send + Sync {
     /// receive none.
     fn copy_name(&self, content: &ImageContent) -> Result<String, Problem>;
 
-    /// Takes `image` from an engine that holds it.
-    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<()>;
+    /// The names under which it may hold `image`.
+    fn names_of(&self, image: &Image) -> Vec<String>;
+
+    /// Takes `image` from an engine that holds it, and gives the copy as it then finds it.
+    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<Option<Image>>;
 
     /// Starts an idle container from `image`, which this host found or pulled.
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>>;
 
     /// Removes the containers that runs on `store` left behind, and says how many there were.
-    async fn sweep(
+    async fn remove_abandoned(
         &self,
         store: &str,
         is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
     ) -> Result<usize>;
 
     /// Waits until every dropped container is gone.
-    async fn settle(&self);
-
-    /// The engine itself, for what only Docker can do.
-    fn docker(&self) -> Option<&DockerHost> {
-        None
-    }
+    async fn finish_cleanup(&self);
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,7 +81,7 @@ pub struct Capacity {
 }
 
 /// Ends only when `host` refuses a ping, or leaves one unanswered for `deadline`.
-pub async fn silence(host: &dyn Host, deadline: Duration) -> anyhow::Error {
+pub async fn until_unresponsive(host: &dyn Host, deadline: Duration) -> anyhow::Error {
     loop {
         tokio::time::sleep(deadline / 6).await;
         if let Err(error) = within(deadline, host.name(), host.ping()).await {

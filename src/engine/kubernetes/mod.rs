@@ -180,15 +180,20 @@ impl Host for Cluster {
         images::copy_name(self, content).map(|reference| reference.to_string())
     }
 
-    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<()> {
+    fn names_of(&self, image: &Image) -> Vec<String> {
+        [image.pinned.clone()].into_iter().chain(self.copy_name(&image.content).ok()).collect()
+    }
+
+    async fn receive_image(&self, image: &Image, from: &DockerHost) -> Result<Option<Image>> {
         let target = images::copy_name(self, &image.content)?;
         match from.push_image(image, &target).await {
             // Another run has pushed the same, and taken the tag off the engine from under us.
             Err(error) if Fault::of(&error) == Fault::Failed => {
-                self.registries.resolve(&target).await.map(drop).or(Err(error))
+                self.registries.resolve(&target).await.map(drop).or(Err(error))?;
             }
-            pushed => pushed,
+            pushed => pushed?,
         }
+        self.pull_image(&target.to_string(), Some(image.platform())).await.map(Some)
     }
 
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {
@@ -199,7 +204,7 @@ impl Host for Cluster {
         Ok(Box::new(self.run(image, spec, user).await?))
     }
 
-    async fn sweep(
+    async fn remove_abandoned(
         &self,
         store: &str,
         is_live: &(dyn for<'a> Fn(&'a str) -> bool + Sync),
@@ -218,7 +223,7 @@ impl Host for Cluster {
         Ok(abandoned.len())
     }
 
-    async fn settle(&self) {
+    async fn finish_cleanup(&self) {
         self.cleanups.close();
         self.cleanups.wait().await;
     }

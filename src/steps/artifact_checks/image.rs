@@ -17,7 +17,7 @@ use crate::engine::capture::capture;
 use crate::engine::host::Command;
 use crate::files::FileNode;
 use crate::paths::folder_of;
-use crate::steps::transfer::{Wanted, download};
+use crate::steps::container::{PathMapping, download};
 
 const TOPIC: &str = "libraries-1";
 
@@ -145,7 +145,7 @@ impl Checks<'_> {
     }
 
     pub(super) async fn copy_library(&self, library: &Library) -> Result<FileNode> {
-        let wanted = Wanted { from: library.file.real_path.clone(), to: "library".into() };
+        let wanted = PathMapping { from: library.file.real_path.clone(), to: "library".into() };
         let tree = download(self.step.store(), self.container, vec![wanted]).await?;
         let copy = tree.files().next().map(|(_, copy)| *copy);
         copy.with_context(|| format!("`{}` is no longer a file", library.file.path))
@@ -163,7 +163,7 @@ impl Checks<'_> {
             return reading.await;
         }
         let key = Digest::of_json(&(self.image, &file.real_path, &file.status));
-        self.step.noted(TOPIC, key, reading).await
+        self.step.cached_note(TOPIC, key, reading).await
     }
 
     /// Its copy is only a draft: torch's libraries would fill the store.

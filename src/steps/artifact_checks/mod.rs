@@ -15,9 +15,9 @@ use anyhow::Result;
 use globset::{Glob, GlobSet};
 use serde::{Deserialize, Serialize};
 
+use super::container::ContainerSource;
+use super::container::PathMapping;
 use super::step::Step;
-use super::transfer::Wanted;
-use super::workplace::Site;
 use crate::bakefile::{Artifact, Job};
 use crate::digest::Digest;
 use crate::elf::{Binary, HostCode};
@@ -31,7 +31,7 @@ use crate::store::{Store, Stored};
 pub struct Copied<'a> {
     pub entry: &'a Artifact,
     pub files: Tree,
-    pub sources: Vec<Wanted>,
+    pub sources: Vec<PathMapping>,
 }
 
 /// What the checks learnt, kept with the job's result for the wheels that take it.
@@ -75,12 +75,12 @@ impl<'a> Checks<'a> {
     pub async fn begin(
         step: &'a Step,
         job: &'a Job,
-        site: &Site,
+        site: &ContainerSource,
         container: &'a dyn Container,
     ) -> Result<Self> {
         let image = match site {
-            Site::Image(image) => image.content.digest(),
-            Site::Existing(_, existing) => Digest::of_json(&existing.image),
+            ContainerSource::Image(image) => image.content.digest(),
+            ContainerSource::Existing(_, existing) => Digest::of_json(&existing.image),
         };
         let gfx = job
             .variant

@@ -69,7 +69,7 @@ impl Checks<'_> {
             self.answer(self.ask("describe", &[]).await?, "import torch in the image")
         };
         let key = Digest::of_json(&(self.image, &python.torch_stamp));
-        let torch = self.step.noted(TOPIC, key, importing).await?;
+        let torch = self.step.cached_note(TOPIC, key, importing).await?;
         self.compare(&torch).map_err(|problem| self.step.blame("variant", problem))?;
         Ok(torch)
     }

@@ -11,8 +11,8 @@ use crate::engine::host::{Command, Container};
 use crate::error::Problem;
 use crate::paths::name_of;
 use crate::steps::artifact_checks::Copied;
+use crate::steps::container::{PathMapping, download};
 use crate::steps::step::Step;
-use crate::steps::transfer::{Wanted, download};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
@@ -38,12 +38,13 @@ pub(super) async fn collect<'a>(
     container: &dyn Container,
     entries: &'a [Artifact],
 ) -> Result<Vec<Copied<'a>>> {
+    step.reporter.activity("copying its artifacts out");
     let mut collected = Vec::new();
     for (entry, matches) in entries.iter().zip(expand(container, entries).await?) {
         if matches.is_empty() && !entry.optional {
             return Err(step.blame("artifacts", missing(entry, container)).into());
         }
-        let wanted = matches.iter().map(|found| Wanted {
+        let wanted = matches.iter().map(|found| PathMapping {
             from: absolute(container, found),
             to: place(entry, found, matches.len()),
         });

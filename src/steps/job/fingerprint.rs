@@ -1,7 +1,5 @@
 //! A job's `fingerprint`: what a command prints, which stands for files that vbake cannot see.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use anyhow::Result;
 
 use super::script;
@@ -11,78 +9,73 @@ use crate::engine::capture::{Captured, capture};
 use crate::engine::host::Container;
 use crate::error::Problem;
 use crate::schedule::Resources;
-use crate::steps::step::{Product, Step};
-use crate::steps::workplace::{CORE_VARIABLES, Site, Workplace};
+use crate::steps::container::{CORE_VARIABLES, ContainerRequest, ContainerSource};
+use crate::steps::step::{OrSkipped, Step, or_skip};
 
-pub(super) struct Fingerprint {
-    pub digest: Digest,
-    has_changed: AtomicBool,
+/// Takes it in a container of its own, if the job has one.
+pub(super) async fn take(
+    step: &Step,
+    job: &Job,
+    request: &ContainerRequest,
+) -> Result<OrSkipped<Option<Digest>>> {
+    let Some(command) = &job.fingerprint else { return Ok(OrSkipped::Done(None)) };
+    if matches!(&request.source, ContainerSource::Existing(_, existing) if !existing.is_running) {
+        or_skip!(step.may_work("its container has to be started to take its fingerprint"));
+    }
+    let mut light = ContainerRequest {
+        declared: Resources::default(),
+        expected_memory: 0,
+        most_cores: Some(1),
+        ..request.clone()
+    };
+    if step.is_dry_run() && step.history().key_parts.is_none() {
+        // It has not run yet, so the engine would make the volumes.
+        light.spec.caches.clear();
+    }
+    let printed = light.with_container(step, async |running| {
+        step.reporter.activity("taking its fingerprint");
+        print(job, command, &*running.container).await
+    });
+    let digest = digest(printed.await?).map_err(|problem| step.blame("fingerprint", problem))?;
+    Ok(OrSkipped::Done(Some(digest)))
 }
 
-impl Fingerprint {
-    pub(super) async fn take(
-        step: &Step,
-        job: &Job,
-        workplace: &Workplace,
-    ) -> Result<Option<Self>> {
-        let Some(command) = &job.fingerprint else { return Ok(None) };
-        if matches!(&workplace.site, Site::Existing(_, existing) if !existing.is_running) {
-            step.check_permission("its container has to be started to take its fingerprint")?;
-        }
-        let mut light = Workplace {
-            declared: Resources::default(),
-            expected_memory: 0,
-            most_cores: Some(1),
-            ..workplace.clone()
-        };
-        if step.run.is_dry_run() && step.history().key_parts.is_none() {
-            // It has not run yet, so the engine would make the volumes.
-            light.spec.caches.clear();
-        }
-        let printed = light.enter(step, async |visit| {
-            step.reporter.activity("taking its fingerprint");
-            print(job, command, &*visit.container).await
-        });
-        let digest =
-            digest(printed.await?).map_err(|problem| step.blame("fingerprint", problem))?;
-        Ok(Some(Self { digest, has_changed: false.into() }))
-    }
+/// Takes it where the script is about to run, which may be hours later or on another host. Gives
+/// nothing if the job has none, or if its command fails.
+pub(super) async fn take_in(job: &Job, container: &dyn Container) -> Result<Option<Digest>> {
+    let Some(command) = &job.fingerprint else { return Ok(None) };
+    Ok(digest(print(job, command, container).await?).ok())
+}
 
-    /// Takes it again where the script is about to run, which may be hours later or on another host.
-    pub(super) async fn check_in(&self, job: &Job, container: &dyn Container) -> Result<()> {
-        let command = job.fingerprint.as_deref().unwrap_or_default();
-        let now = digest(print(job, command, container).await?).ok();
-        self.has_changed.store(now != Some(self.digest), Ordering::Relaxed);
-        Ok(())
+/// Whether the fingerprint `in_key` is the one from just `before` the work, and the one that a
+/// fresh container gives now. It warns if not.
+pub(super) async fn held(
+    step: &Step,
+    job: &Job,
+    request: &ContainerRequest,
+    in_key: Option<Digest>,
+    before: Option<Digest>,
+) -> bool {
+    let held = before == in_key
+        && matches!(take(step, job, request).await, Ok(OrSkipped::Done(now)) if now == in_key);
+    if !held {
+        let problem =
+            Problem::failed("the fingerprint changed during the run, so the result is not kept")
+                .hint("run it again once what the fingerprint covers is steady");
+        step.reporter.warn(step.blame("fingerprint", problem));
     }
-
-    /// Takes it again after the script, in a container that the script has not changed.
-    pub(super) async fn still_holds(&self, step: &Step, job: &Job, workplace: &Workplace) -> bool {
-        let holds = !self.has_changed.load(Ordering::Relaxed)
-            && matches!(Self::take(step, job, workplace).await, Ok(Some(now)) if now.digest == self.digest);
-        if !holds {
-            let problem = Problem::failed(
-                "the fingerprint changed during the run, so the result is not kept",
-            )
-            .hint("run it again once what the fingerprint covers is steady");
-            step.reporter.warn(step.blame("fingerprint", problem));
-        }
-        holds
-    }
+    held
 }
 
 /// Whether the fingerprints of the jobs that `step` depends on are still as those jobs found them.
 pub async fn fingerprints_hold(step: &Step) -> bool {
     for edge in &step.node().dependencies {
-        let definition = step.run.plan.definition(edge.step);
+        let definition = step.plan().definition(edge.step);
         if let Body::Job(job) = &definition.body
-            && let Some(Product { fingerprint: Some(digest), workplace: Some(workplace), .. }) =
-                step.product(&definition.name)
+            && let Some(product) = step.job_product(&definition.name)
+            && !held(step, job, &product.request, product.fingerprint, product.fingerprint).await
         {
-            let taken = Fingerprint { digest: *digest, has_changed: false.into() };
-            if !taken.still_holds(step, job, workplace).await {
-                return false;
-            }
+            return false;
         }
     }
     true

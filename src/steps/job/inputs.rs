@@ -5,16 +5,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
+use super::kept_folders;
 use crate::bakefile::Job;
+use crate::blocking::blocking;
 use crate::digest::Digest;
+use crate::engine::host::{Container, Process};
 use crate::error::Problem;
 use crate::files::{Listing, Patterns, Selection, Tree};
 use crate::once::Once;
 use crate::paths::real_path;
+use crate::steps::container::{FileSet, upload_dated};
+use crate::steps::input_listing;
 use crate::steps::project_files::hash_listing;
 use crate::steps::step::Step;
-use crate::steps::transfer::Parcel;
-use crate::steps::{blocking, input_listing};
 use crate::store::{KeyParts, Store};
 
 const SIGNATURES: &str = "signatures";
@@ -65,8 +68,23 @@ impl Inputs {
             .for_each(|(label, digest)| key_parts.add_digest(label, digest));
     }
 
-    pub(super) async fn parcels(&self, step: &Step) -> Result<Vec<Parcel>> {
-        let needs = Parcel { files: self.needs.clone(), folder: None };
+    /// What it gives keeps other jobs out of the working folder, until it is dropped.
+    pub(super) async fn copy_in(
+        &self,
+        step: &Step,
+        job: &Job,
+        container: &dyn Container,
+    ) -> Result<Option<Process>> {
+        let sets = self.file_sets(step).await?;
+        let lock = kept_folders::remove_old_inputs(step, job, container, &sets).await?;
+        step.reporter.activity("copying its inputs in");
+        let modified = kept_folders::time_for_inputs(job, container, &sets).await?;
+        upload_dated(step.store(), container, sets, modified).await?;
+        Ok(lock)
+    }
+
+    async fn file_sets(&self, step: &Step) -> Result<Vec<FileSet>> {
+        let needs = FileSet { files: self.needs.clone(), folder: None };
         let Some(scan) = self.scan.clone() else { return Ok(vec![needs]) };
         let step = step.clone();
         blocking(move || {
@@ -76,7 +94,7 @@ impl Inputs {
                 let together = Tree::clone(&files).graft("", &needs.files);
                 together.map_err(|problem| step.blame("needs", problem.hint(hint)))?;
             }
-            Ok(vec![Parcel { files, folder: Some(scan.root.clone()) }, needs])
+            Ok(vec![FileSet { files, folder: Some(scan.root.clone()) }, needs])
         })
         .await
     }
@@ -92,7 +110,7 @@ async fn scan(step: &Step, job: &Job, patterns: &[String]) -> Result<Arc<Scan>, 
         blocking(move || Scan::new(&step, id, &root, &patterns, is_in_place).map(Arc::new)).await
     };
     step.reporter.activity("reading its inputs");
-    step.run.scans.get(id, scanning).await.map_err(|problem| step.blame("inputs", problem))
+    step.scans().get(id, scanning).await.map_err(|problem| step.blame("inputs", problem))
 }
 
 impl Scan {

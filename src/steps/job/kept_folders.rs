@@ -15,8 +15,8 @@ use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container, Output, Process};
 use crate::error::Problem;
 use crate::files::Node;
+use crate::steps::container::{FileSet, now};
 use crate::steps::step::Step;
-use crate::steps::transfer::{Parcel, now};
 
 const PATHS_PER_COMMAND: usize = 200;
 
@@ -56,12 +56,12 @@ type Copied = BTreeMap<String, BTreeSet<String>>;
 pub(super) async fn time_for_inputs(
     job: &Job,
     container: &dyn Container,
-    parcels: &[Parcel],
+    sets: &[FileSet],
 ) -> Result<u64> {
     let keeps_files = !job.caches.is_empty()
         || job.container.is_some()
         || job.mounts.iter().any(|mount| mount.writable);
-    if !keeps_files || parcels.iter().all(|parcel| parcel.files.is_empty()) {
+    if !keeps_files || sets.iter().all(|set| set.files.is_empty()) {
         return Ok(now());
     }
     let printed = capture(container, Command::script(NEXT_SECOND, [""; 0])).await?.stdout;
@@ -73,19 +73,19 @@ pub(super) async fn time_for_inputs(
     Ok(now())
 }
 
-/// Removes the earlier inputs that are not among `parcels`. In an existing container, it first
+/// Removes the earlier inputs that are not among `sets`. In an existing container, it first
 /// takes the working folder for itself, until what it gives is dropped.
 pub(super) async fn remove_old_inputs(
     step: &Step,
     job: &Job,
     container: &dyn Container,
-    parcels: &[Parcel],
+    sets: &[FileSet],
 ) -> Result<Option<Process>> {
     let workdir = Path::new(container.workdir());
     let is_borrowed = job.container.is_some() && job.workdir.is_some();
     for cache in &job.caches {
         if workdir.starts_with(&cache.path) || Path::new(&cache.path).starts_with(workdir) {
-            let mut paths = paths_of(parcels, workdir);
+            let mut paths = paths_of(sets, workdir);
             paths.retain(|path| Path::new(path).starts_with(&cache.path));
             let list = List::read(container, ".vbake-inputs", &[&cache.path]).await?;
             list.replace(step, container, paths, |other| other != step.name()).await?;
@@ -99,21 +99,21 @@ pub(super) async fn remove_old_inputs(
     // Outside the folder, which the job may pack as a whole.
     let name = format!(".vbake-inputs-{id}-{}", container.owner().0);
     let read = || List::read(container, &name, &["/var/tmp", "/tmp"]);
-    let paths = paths_of(parcels, workdir);
+    let paths = paths_of(sets, workdir);
     if paths.is_empty() && !read().await?.copied.contains_key(step.name()) {
         return Ok(None);
     }
     let lock = lock(step, container, &format!("vbake-lock-{id}")).await?;
     // A job may go on from where one that it needs has left off.
-    let earlier = step.run.plan.needed_by(step.name());
+    let earlier = step.plan().needed_by(step.name());
     read().await?.replace(step, container, paths, |other| earlier.contains(other)).await?;
     Ok(Some(lock))
 }
 
-fn paths_of(parcels: &[Parcel], workdir: &Path) -> BTreeSet<String> {
+fn paths_of(sets: &[FileSet], workdir: &Path) -> BTreeSet<String> {
     let mut paths = BTreeSet::new();
     let absolute = |path: &str| workdir.join(path).to_string_lossy().into_owned();
-    for (path, node) in parcels.iter().flat_map(|parcel| parcel.files.iter()) {
+    for (path, node) in sets.iter().flat_map(|set| set.files.iter()) {
         paths.extend(path.match_indices('/').map(|(end, _)| absolute(&path[..=end])));
         paths.insert(absolute(path) + if *node == Node::Folder { "/" } else { "" });
     }

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::future::BoxFuture;
 
-use super::script::Script;
+use super::inputs::Inputs;
+use super::request;
+use crate::bakefile::Job;
 use crate::engine::host::{Command, Process};
+use crate::steps::container::ContainerRequest;
+use crate::steps::step::{OrSkipped, Step, or_skip};
 
 /// Prefers bash, which has history and completion.
 const INTERACTIVE: &str = "if command -v bash >/dev/null; then exec bash; fi; exec /bin/sh";
@@ -22,22 +26,27 @@ pub struct Terminal {
     pub attach: Arc<dyn Fn(Process) -> BoxFuture<'static, Result<()>> + Send + Sync>,
 }
 
-pub(super) async fn open(script: &Script<'_>, terminal: &Terminal) -> Result<()> {
-    let Script { step, job, .. } = *script;
-    step.permit("a shell was asked for")?;
+pub(super) async fn open(
+    step: &Step,
+    job: &Job,
+    request: &ContainerRequest,
+    inputs: &Inputs,
+    terminal: &Terminal,
+) -> Result<OrSkipped<()>> {
+    or_skip!(step.start_work("a shell was asked for"));
     let mut command = match terminal.command.is_empty() {
         true => Command::script(INTERACTIVE, [""; 0]),
         false => Command::new(&terminal.command),
     };
     (command.stdin, command.terminal) = (true, terminal.size);
     command.env.push(("VBAKE_RUN".into(), job.run.clone()));
-    command.env.extend(step.run.environment.get("TERM").map(|term| ("TERM".into(), term.into())));
+    command.env.extend(step.environment().get("TERM").map(|term| ("TERM".into(), term.into())));
 
-    let mut workplace = script.workplace_with_secrets()?;
-    workplace.spec.timeout = None;
-    let session = workplace.enter(step, async |visit| {
-        let _alone = script.copy_in(&*visit.container).await?;
-        (terminal.attach)(visit.container.spawn(command.clone()).await?).await
+    let mut request = request::with_secrets(step, job, request)?;
+    request.spec.timeout = None;
+    let session = request.with_container(step, async |running| {
+        let _workdir_lock = inputs.copy_in(step, job, &*running.container).await?;
+        (terminal.attach)(running.container.spawn(command.clone()).await?).await
     });
-    session.await
+    session.await.map(OrSkipped::Done)
 }

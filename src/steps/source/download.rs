@@ -79,9 +79,6 @@ impl Download {
     }
 
     pub async fn unpinned(&self) -> Result<FileNode> {
-        if self.step.run.is_dry_run() {
-            self.step.check_permission("it has no `sha256`, so its address must be checked")?;
-        }
         let file = self.fetch(None).await?;
         let problem = Problem::invalid("this download is not pinned, so every run checks it")
             .hint(format!("add `sha256 = \"{}\"`", file.sha256));
@@ -91,7 +88,7 @@ impl Download {
 
     /// Tries every mirror before it tries any again.
     async fn fetch(&self, expected: Option<Digest>) -> Result<FileNode> {
-        let environment = self.step.run.environment.clone();
+        let environment = self.step.environment().clone();
         let client = blocking(move || http_client(&environment)).await?;
         let mut backoff = Backoff::default();
         let mut hopeful: Vec<&Url> = self.mirrors.iter().collect();

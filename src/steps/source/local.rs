@@ -115,7 +115,7 @@ fn read(step: &Step, attribute: &str, name: &Path) -> Result<FileNode> {
 }
 
 fn check_read(step: &Step, attribute: &str, path: &Path) -> Result<(), Problem> {
-    let checked = step.run.plan.bakefile().entitlements.check_read(path);
+    let checked = step.bakefile().entitlements.check_read(path);
     checked.map_err(|problem| step.blame(attribute, problem))
 }
 

@@ -12,9 +12,9 @@ use anyhow::Result;
 use self::download::Download;
 use self::local::{Folder, Patch};
 use self::shape::Shape;
-use super::blocking;
-use super::step::{Product, Step};
+use super::step::{CacheLookup, OrSkipped, Step, or_skip};
 use crate::bakefile::Source;
+use crate::blocking::blocking;
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::files::{FileNode, Tree};
@@ -31,41 +31,62 @@ enum Origin {
     Folder(Folder),
 }
 
-pub async fn run(step: &Step, source: &Source) -> Result<Product> {
-    step.stand_aside();
+pub async fn run(step: &Step, source: &Source) -> Result<OrSkipped<Tree>> {
+    // Plan: find out what it starts from, and how that is unpacked.
+    step.unblock_scheduler();
     let patches = local::patches(step, &source.patches).await?;
-    let (origin, shape) = identify(step, source).await?;
+    let (origin, shape) = or_skip!(identify(step, source).await?);
 
+    // Key, and look up.
+    let stored = match or_skip!(step.look_up(key_parts(&origin, &shape, &patches)).await?) {
+        CacheLookup::Hit(stored) => stored,
+        CacheLookup::Miss(miss) => {
+            // Run, and store.
+            step.announce_start();
+            let files = unpack(step, origin, shape).await?;
+            let files = apply_patches(step, files, patches).await?;
+            miss.store(Stored { files, ..Stored::default() }).await?
+        }
+    };
+    Ok(OrSkipped::Done(stored.files))
+}
+
+fn key_parts(origin: &Origin, shape: &Shape, patches: &[Patch]) -> KeyParts {
     // Neither `url` nor `path` is in the key: the same bytes give the same result.
     let mut key_parts = KeyParts::new(METHOD);
-    match &origin {
+    match origin {
         Origin::Pinned(_, sha256) | Origin::File(FileNode { sha256, .. }) => {
             key_parts.add_digest("the file", *sha256);
         }
         Origin::Folder(folder) => key_parts.add_digest("the folder", folder.digest),
     }
-    key_parts.add("the way to unpack it", &shape);
-    for (number, patch) in (1..).zip(&patches) {
+    key_parts.add("the way to unpack it", shape);
+    for (number, patch) in (1..).zip(patches) {
         key_parts.add_digest(format!("patch {number}, `{}`,", patch.name), patch.file.sha256);
     }
-    let stored = step.memoize(key_parts, build(step, origin, shape, patches)).await?;
-    Ok(Product { files: stored.files, ..Product::default() })
+    key_parts
 }
 
-async fn identify(step: &Step, source: &Source) -> Result<(Origin, Shape)> {
+async fn identify(step: &Step, source: &Source) -> Result<OrSkipped<(Origin, Shape)>> {
     let blame = |(attribute, problem)| step.blame(attribute, problem);
     let Some(path) = &source.path else {
         let download = Download::new(step, &source.urls)?;
         let shape = Shape::of_file(source, &download.file_name(), false).map_err(blame)?;
         let origin = match source.sha256 {
             Some(sha256) => Origin::Pinned(download, sha256),
-            None => Origin::File(download.unpinned().await?),
+            None => {
+                if step.is_dry_run() {
+                    or_skip!(step.may_work("it has no `sha256`, so its address must be checked"));
+                }
+                Origin::File(download.unpinned().await?)
+            }
         };
-        return Ok((origin, shape));
+        return Ok(OrSkipped::Done((origin, shape)));
     };
     if step.path(path).is_dir() {
         let shape = Shape::of_folder(source).map_err(blame)?;
-        return Ok((Origin::Folder(Folder::scan(step, path, &source.inputs).await?), shape));
+        let folder = Folder::scan(step, path, &source.inputs).await?;
+        return Ok(OrSkipped::Done((Origin::Folder(folder), shape)));
     }
     let file = local::file(step, path).await?;
     if let Some(expected) = source.sha256.filter(|&expected| expected != file.sha256) {
@@ -73,21 +94,24 @@ async fn identify(step: &Step, source: &Source) -> Result<(Origin, Shape)> {
         return Err(step.blame("sha256", problem).into());
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    Ok((Origin::File(file), Shape::of_file(source, &name, file.executable).map_err(blame)?))
+    let shape = Shape::of_file(source, &name, file.executable).map_err(blame)?;
+    Ok(OrSkipped::Done((Origin::File(file), shape)))
 }
 
-async fn build(step: &Step, origin: Origin, shape: Shape, patches: Vec<Patch>) -> Result<Stored> {
-    step.begin();
-    let mut files = match origin {
+async fn unpack(step: &Step, origin: Origin, shape: Shape) -> Result<Tree> {
+    Ok(match origin {
         Origin::Pinned(download, sha256) => {
-            lay_out(step, download.pinned(sha256).await?, shape).await?
+            unpack_file(step, download.pinned(sha256).await?, shape).await?
         }
-        Origin::File(file) => lay_out(step, file, shape).await?,
+        Origin::File(file) => unpack_file(step, file, shape).await?,
         Origin::Folder(folder) => {
             let files = folder.copy_to_store(step).await?;
             shape.strip(files).map_err(|problem| step.blame("strip", problem))?
         }
-    };
+    })
+}
+
+async fn apply_patches(step: &Step, mut files: Tree, patches: Vec<Patch>) -> Result<Tree> {
     for Patch { name, file } in patches {
         step.reporter.line(format!("applying {name}")).await?;
         let step = step.clone();
@@ -98,10 +122,10 @@ async fn build(step: &Step, origin: Origin, shape: Shape, patches: Vec<Patch>) -
         })
         .await?;
     }
-    Ok(Stored { files, ..Stored::default() })
+    Ok(files)
 }
 
-async fn lay_out(step: &Step, file: FileNode, shape: Shape) -> Result<Tree> {
+async fn unpack_file(step: &Step, file: FileNode, shape: Shape) -> Result<Tree> {
     if let Some(files) = shape.single(file) {
         return Ok(files?);
     }

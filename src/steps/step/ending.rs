@@ -2,55 +2,54 @@
 
 use anyhow::{Result, anyhow};
 
-use super::memo::Withheld;
-use super::{Output, Product, Record, Step, Verdict};
+use super::{Completion, OrSkipped, Output, Product, Step, StepState};
 use crate::error::Problem;
 use crate::event::{Failure, Outcome, Status, log_tail};
 use crate::plan::{Carries, Intent};
 use crate::schedule::{Ending, SlotRequester};
-use crate::steps::runner::Execution;
+use crate::steps::run::Execution;
+use crate::steps::run_kind;
 
 const LINES_SHOWN: usize = 20;
 /// A smaller change in a step's time is noise, and not worth a write.
 const NOTABLE_SECONDS: f64 = 1.0;
 
 impl Step {
-    /// Does `work` if the plan and the dependencies allow it. False means that it failed.
-    pub(in crate::steps) async fn attempt(
-        &self,
-        ticket: SlotRequester,
-        work: impl Future<Output = Result<Product>>,
-    ) -> bool {
-        self.ticket.get_or_init(|| ticket);
-        let verdict = match self.judge(work).await.map_err(|error| error.downcast::<Withheld>()) {
-            Ok(verdict) => verdict,
-            Err(Ok(Withheld(why))) => {
-                self.remark(why);
-                Verdict::Withheld
+    /// Takes the step from its start to its end. False means that it failed.
+    pub(in crate::steps) async fn execute(&self, requester: SlotRequester) -> bool {
+        self.requester.get_or_init(|| requester);
+        match self.complete().await {
+            Ok(completion) => {
+                self.run.completions[self.id].get_or_init(|| completion);
+                true
             }
-            Err(Err(error)) => {
-                self.record().error = Some(error);
-                return false;
+            Err(error) => {
+                self.state().error = Some(error);
+                false
             }
-        };
-        self.run.verdicts[self.id].get_or_init(|| verdict);
-        true
+        }
     }
 
-    async fn judge(&self, work: impl Future<Output = Result<Product>>) -> Result<Verdict> {
+    async fn complete(&self) -> Result<Completion> {
         match self.node().intent {
-            Intent::Off => return Ok(Verdict::Off),
-            Intent::Excluded => return Err(Withheld("--only leaves it out".into()).into()),
-            Intent::Run | Intent::IfCached => self.check_dependencies()?,
+            Intent::Off => return Ok(Completion::Off),
+            Intent::Excluded => return Ok(Completion::Skipped("--only leaves it out".into())),
+            Intent::Run | Intent::IfCached => {}
+        }
+        if let Some(reason) = self.skipped_dependencies() {
+            return Ok(Completion::Skipped(reason));
         }
         self.warn_of_deferred_inputs();
-        let product = work.await;
-        if product.is_err() && self.record().reason.is_some() {
+        let result = run_kind(self).await;
+        if result.is_err() && self.state().reason.is_some() {
             self.discard_damaged_inputs().await?;
         }
-        let product = product?;
-        self.save_history().await?;
-        Ok(Verdict::Made(Box::new(product)))
+        match result? {
+            OrSkipped::Done(product) => {
+                self.save_history().await.map(|()| Completion::Done(product))
+            }
+            OrSkipped::Skipped(reason) => Ok(Completion::Skipped(reason)),
+        }
     }
 
     fn warn_of_deferred_inputs(&self) {
@@ -72,7 +71,8 @@ impl Step {
         let names =
             self.node().dependencies.iter().map(|edge| &self.run.plan.nodes()[edge.step].name);
         let products = names.filter_map(|name| self.product(name));
-        let files = Vec::from_iter(products.flat_map(|it| it.files.files().map(|(_, file)| *file)));
+        let files =
+            Vec::from_iter(products.flat_map(|it| it.files().files().map(|(_, file)| *file)));
         let step = self.clone();
         self.with_store(move |store| {
             let present = files.iter().filter(|file| store.blob_path(file.sha256).exists());
@@ -84,30 +84,31 @@ impl Step {
         .await
     }
 
-    fn check_dependencies(&self) -> Result<(), Withheld> {
+    /// Why the step cannot go on, if any of its dependencies was skipped.
+    fn skipped_dependencies(&self) -> Option<String> {
         let dependencies = self.node().dependencies.iter().map(|edge| edge.step);
-        let withheld = dependencies
-            .filter(|&id| matches!(self.run.verdicts[id].get(), Some(Verdict::Withheld)));
+        let skipped = dependencies
+            .filter(|&id| matches!(self.run.completions[id].get(), Some(Completion::Skipped(_))));
         let mut names: Vec<&str> =
-            withheld.map(|id| self.run.plan.nodes()[id].name.as_str()).collect();
+            skipped.map(|id| self.run.plan.nodes()[id].name.as_str()).collect();
         names.dedup();
         let (listed, is) = (names.join(", "), if names.len() == 1 { "is" } else { "are" });
         match (names.is_empty(), self.run.is_dry_run()) {
-            (true, _) => Ok(()),
-            (false, true) => Err(Withheld(format!("may run, depending on what comes of {listed}"))),
-            (false, false) => Err(Withheld(format!("{listed} {is} not cached and current"))),
+            (true, _) => None,
+            (false, true) => Some(format!("may run, depending on what comes of {listed}")),
+            (false, false) => Some(format!("{listed} {is} not cached and current")),
         }
     }
 
     async fn save_history(&self) -> Result<()> {
         let history = {
-            let record = &mut *self.record();
-            let last = record.history.seconds;
-            let now = record.began.map(|began| (self.run.began.elapsed() - began).as_secs_f64());
+            let state = &mut *self.state();
+            let last = state.history.seconds;
+            let now = state.began.map(|began| (self.run.began.elapsed() - began).as_secs_f64());
             let is_notable =
                 |now: &f64| last.is_none_or(|last| (now - last).abs() > NOTABLE_SECONDS);
-            record.history.seconds = now.filter(is_notable).or(last);
-            record.history.clone()
+            state.history.seconds = now.filter(is_notable).or(last);
+            state.history.clone()
         };
         if history == *self.history() || self.run.is_dry_run() {
             return Ok(());
@@ -118,13 +119,13 @@ impl Step {
     }
 
     pub(in crate::steps) fn take_deferred(&self) -> Vec<Output> {
-        std::mem::take(&mut self.record().deferred)
+        std::mem::take(&mut self.state().deferred)
     }
 
     pub(in crate::steps) async fn write_outputs(&self, outputs: Vec<Output>) -> Ending {
         for output in outputs {
             if let Err(error) = self.write_output(output).await {
-                self.record().error = Some(error);
+                self.state().error = Some(error);
                 return Ending::Failed;
             }
         }
@@ -132,20 +133,20 @@ impl Step {
     }
 
     pub(in crate::steps) fn outcome(&self, ending: Ending) -> Outcome {
-        let record = &mut *self.record();
-        record.log = self.reporter.close_log().or(record.log.take());
-        let failure = (ending == Ending::Failed).then(|| record.take_failure());
+        let state = &mut *self.state();
+        state.log = self.reporter.close_log().or(state.log.take());
+        let failure = (ending == Ending::Failed).then(|| state.take_failure());
         let (status, reason) = match &failure {
             Some(failure) => (Status::Failed, format!("{:#}", failure.error)),
-            None => self.status(ending, record),
+            None => self.status(ending, state),
         };
         let ended = self.run.began.elapsed();
-        let has_worked = record.has_announced || matches!(status, Status::Built | Status::Failed);
+        let has_worked = state.has_announced || matches!(status, Status::Built | Status::Failed);
         let earlier_log = || {
             let log = self.store().log_path(self.run.environment.working_dir(), self.name());
             (status == Status::Cached && log.exists()).then_some(log)
         };
-        let files = self.product(self.name()).map(|product| &product.files);
+        let files = self.product(self.name()).map(Product::files);
         Outcome {
             name: self.name().to_owned(),
             kind: self.definition().kind().keyword(),
@@ -153,33 +154,33 @@ impl Step {
             dependencies: self.node().dependencies.iter().map(|edge| edge.step).collect(),
             status,
             reason,
-            began: record.began.filter(|_| has_worked).unwrap_or(ended),
+            began: state.began.filter(|_| has_worked).unwrap_or(ended),
             ended,
-            host: record.host.clone(),
-            log: record.log.clone().or_else(earlier_log),
-            artifacts: record.artifacts.clone(),
+            host: state.host.clone(),
+            log: state.log.clone().or_else(earlier_log),
+            artifacts: state.artifacts.clone(),
             size: files.filter(|files| !files.is_empty()).map(|files| files.size()),
             failure,
         }
     }
 
     /// What became of a step that did not fail, and why.
-    fn status(&self, ending: Ending, record: &Record) -> (Status, String) {
+    fn status(&self, ending: Ending, state: &StepState) -> (Status, String) {
         if let Ending::BlockedBy(id) = ending {
             return (Status::Blocked, format!("{} failed", self.run.plan.nodes()[id].name));
         }
-        let remark = record.remark.clone();
-        match (self.run.verdicts[self.id].get(), &record.reason) {
+        let hit_reason = state.hit_reason.clone();
+        match (self.run.completions[self.id].get(), &state.reason) {
             (None, _) => (Status::Cancelled, "the run was stopped".into()),
-            (Some(Verdict::Off), _) => (Status::Skipped, "its `when` is false".into()),
-            (Some(Verdict::Withheld), _) => (Status::Skipped, remark.unwrap_or_default()),
+            (Some(Completion::Off), _) => (Status::Skipped, "its `when` is false".into()),
+            (Some(Completion::Skipped(reason)), _) => (Status::Skipped, reason.clone()),
             (_, Some(reason)) => (Status::Built, reason.clone()),
-            (_, None) => (Status::Cached, remark.unwrap_or("nothing has changed".into())),
+            (_, None) => (Status::Cached, hit_reason.unwrap_or("nothing has changed".into())),
         }
     }
 }
 
-impl Record {
+impl StepState {
     fn take_failure(&mut self) -> Failure {
         let last_lines = self.log.as_ref().and_then(|log| log_tail(log, LINES_SHOWN).ok());
         Failure {

@@ -1,9 +1,9 @@
 //! One step's view of the run: its dependencies' products, room to work, and its outputs.
 
+mod cache;
 mod ending;
-mod memo;
+mod product;
 
-use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -12,69 +12,44 @@ use anyhow::{Context, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::runner::{Execution, Run};
-use super::target::{Parent, Postponed};
-use super::workplace::Workplace;
-use super::{blocking, publish};
-use crate::bakefile::{Definition, Expansion};
-use crate::digest::Digest;
-use crate::engine::host::Image;
+pub use self::cache::CacheLookup;
+pub(crate) use self::product::or_skip;
+pub use self::product::{Completion, OrSkipped, Product};
+use super::job::{Scans, Terminal};
+use super::publish::{self, Claims};
+use super::run::{Execution, Options, Purpose, Run};
+use super::target;
+use crate::bakefile::{Bakefile, Definition};
+use crate::blocking::blocking;
+use crate::environment::Environment;
 use crate::error::Problem;
 use crate::event::{Artifact, Reporter, StepEvent};
 use crate::files::Tree;
-use crate::plan::{Intent, Node};
+use crate::fleet::Fleet;
+use crate::plan::{Intent, Node, Plan};
 use crate::schedule::{Demand, Reservation, SlotRequester};
-use crate::store::{History, Store};
-
-/// What a step hands to those that depend on it.
-#[derive(Clone, Default)]
-pub struct Product {
-    /// All of them are in the store.
-    pub files: Tree,
-    /// What the step learnt about them, in a shape of its kind's choosing.
-    pub facts: serde_json::Value,
-    /// A target's image, if a job runs in it.
-    pub image: Option<Image>,
-    /// Set if that image is only recorded, and has yet to be built.
-    pub postponed: Option<Arc<Postponed>>,
-    /// Where a job ran, or would have, for a wheel's test to run there too.
-    pub workplace: Option<Arc<Workplace>>,
-    /// What a job's `fingerprint` printed there.
-    pub fingerprint: Option<Digest>,
-    /// A target's build, if another target builds on it.
-    pub parent: Option<Parent>,
-}
-
-/// What became of a step that did not fail.
-pub enum Verdict {
-    Made(Box<Product>),
-    /// Its `when` is false, so the others go without it.
-    Off,
-    /// It has work to do that this run may not do, so the others cannot go on.
-    Withheld,
-}
+use crate::store::{History, SharedCaches, Store};
 
 /// Writes something that users see, and lists the files among it.
 type Output = BoxFuture<'static, Result<Vec<Artifact>>>;
 
+/// Clones stand for the same step.
 #[derive(Clone)]
-pub struct Step(Arc<Shared>);
-
-pub struct Shared {
-    pub run: Arc<Run>,
+pub struct Step {
     pub reporter: Reporter,
+    run: Arc<Run>,
     id: usize,
-    ticket: OnceLock<SlotRequester>,
-    record: Mutex<Record>,
+    requester: Arc<OnceLock<SlotRequester>>,
+    state: Arc<Mutex<StepState>>,
 }
 
 /// What the step has done so far.
 #[derive(Default)]
-struct Record {
+struct StepState {
     /// Why it is working. A step that ends well without one was cached.
     reason: Option<String>,
-    /// Why it was skipped, or how it came to be cached.
-    remark: Option<String>,
+    /// How it came to be cached, if that is worth saying.
+    hit_reason: Option<String>,
     began: Option<Duration>,
     has_announced: bool,
     host: Option<String>,
@@ -86,24 +61,19 @@ struct Record {
     log: Option<PathBuf>,
 }
 
-impl Deref for Step {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
-}
-
 impl Step {
     pub(super) fn new(run: &Arc<Run>, id: usize) -> Self {
         let log = run.store.log_path(run.environment.working_dir(), &run.plan.nodes()[id].name);
-        Self(Arc::new(Shared {
+        Self {
             run: run.clone(),
             reporter: Reporter::new(run.events.clone(), id, log),
             id,
-            ticket: OnceLock::new(),
-            record: Mutex::new(Record { history: run.histories[id].clone(), ..Record::default() }),
-        }))
+            requester: Arc::default(),
+            state: Arc::new(Mutex::new(StepState {
+                history: run.histories[id].clone(),
+                ..StepState::default()
+            })),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -116,6 +86,54 @@ impl Step {
 
     pub fn definition(&self) -> &Definition {
         self.run.plan.definition(self.id)
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.run.plan
+    }
+
+    pub fn bakefile(&self) -> &Bakefile {
+        self.run.plan.bakefile()
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.run.environment
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.run.options
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.run.is_dry_run()
+    }
+
+    /// The user's terminal, if this is the job that `vbake shell` names.
+    pub fn terminal(&self) -> Option<&Terminal> {
+        match &self.options().purpose {
+            Purpose::Shell(job, terminal) if job == self.name() => Some(terminal),
+            _ => None,
+        }
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        &self.run.fleet
+    }
+
+    pub fn shared_caches(&self) -> &SharedCaches {
+        &self.run.shared_caches
+    }
+
+    pub fn scans(&self) -> &Scans {
+        &self.run.scans
+    }
+
+    pub fn claims(&self) -> &Claims {
+        &self.run.claims
+    }
+
+    pub fn builders(&self) -> &target::Shared {
+        &self.run.builders
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -152,65 +170,44 @@ impl Step {
     }
 
     /// Changes what will be remembered if the step succeeds.
-    pub fn remember(&self, change: impl FnOnce(&mut History)) {
-        change(&mut self.record().history);
-    }
-
-    /// The product of a dependency, or nothing if its `when` is false.
-    pub fn product(&self, name: &str) -> Option<&Product> {
-        match self.run.verdicts[self.run.plan.position(name)?].get()? {
-            Verdict::Made(product) => Some(product),
-            Verdict::Off | Verdict::Withheld => None,
-        }
-    }
-
-    /// The files behind a name that the step refers to, with a matrix's under `VARIANT/`.
-    pub fn files_of(&self, name: &str) -> Result<Tree, Problem> {
-        let expansion = self.run.plan.bakefile().expand(name);
-        let mut files = Tree::default();
-        for name in expansion.steps() {
-            let folder = if matches!(expansion, Expansion::Variants(_)) { name } else { "" };
-            if let Some(product) = self.product(name) {
-                files.graft(folder, &product.files)?;
-            }
-        }
-        Ok(files)
+    pub fn update_history(&self, change: impl FnOnce(&mut History)) {
+        change(&mut self.state().history);
     }
 
     /// Waits for room, and tells the user that the work has started. Gives nothing if no host
     /// that is left could ever hold `demand`.
     pub async fn reserve(&self, demand: Demand) -> Result<Option<Reservation>> {
-        let ticket = self.ticket.get().context("the step has not started")?;
+        let requester = self.requester.get().context("the step has not started")?;
         if !demand.hosts.is_empty() {
-            self.run.fleet.open(&self.run).await?;
+            self.run.fleet.capacities().await?;
         }
         self.reporter.activity("waiting for room");
-        let Some(grant) = ticket.reserve(demand).await else { return Ok(None) };
-        self.announce(grant.placement.host);
-        Ok(Some(grant))
+        let Some(reservation) = requester.reserve(demand).await else { return Ok(None) };
+        self.announce(reservation.placement.host);
+        Ok(Some(reservation))
     }
 
     /// Tells the user that work which needs no slot has started.
-    pub fn begin(&self) {
-        self.stand_aside();
+    pub fn announce_start(&self) {
+        self.unblock_scheduler();
         self.announce(None);
     }
 
     /// Says that the step will not reserve soon, so that the others need not wait to see.
-    pub fn stand_aside(&self) {
-        if let Some(ticket) = self.ticket.get() {
-            ticket.stand_aside();
+    pub fn unblock_scheduler(&self) {
+        if let Some(requester) = self.requester.get() {
+            requester.unblock_scheduler();
         }
     }
 
     /// Says how the step came to be cached.
-    pub fn remark(&self, remark: impl Into<String>) {
-        self.record().remark = Some(remark.into());
+    pub fn explain_hit(&self, reason: impl Into<String>) {
+        self.state().hit_reason = Some(reason.into());
     }
 
     /// Names what the step is at, such as `push`, for the report of a failure.
     pub fn enter_stage(&self, stage: &'static str) {
-        self.record().stage = Some(stage);
+        self.state().stage = Some(stage);
     }
 
     /// Writes `files` into the folder `dest`, and removes what an earlier run left there.
@@ -233,35 +230,35 @@ impl Step {
             return Ok(());
         }
         if self.run.options.execution == Execution::DeferOutput {
-            self.record().deferred.push(write.boxed());
+            self.state().deferred.push(write.boxed());
             return Ok(());
         }
         self.write_output(write.boxed()).await
     }
 
     async fn write_output(&self, write: Output) -> Result<()> {
-        let before = self.record().stage.replace("output");
+        let before = self.state().stage.replace("output");
         let artifacts = write.await?;
-        let mut record = self.record();
-        record.artifacts.extend(artifacts);
-        record.stage = before;
+        let mut state = self.state();
+        state.artifacts.extend(artifacts);
+        state.stage = before;
         Ok(())
     }
 
     fn announce(&self, host: Option<usize>) {
-        let mut record = self.record();
-        let Some(reason) = record.reason.clone() else { return };
+        let mut state = self.state();
+        let Some(reason) = state.reason.clone() else { return };
         let hosts = self.run.fleet.hosts();
         let host = host.map(|host| hosts[host].name().to_owned());
-        record.host = host.clone().or(record.host.take());
-        if !std::mem::replace(&mut record.has_announced, true) {
-            record.began = Some(self.run.began.elapsed());
+        state.host = host.clone().or(state.host.take());
+        if !std::mem::replace(&mut state.has_announced, true) {
+            state.began = Some(self.run.began.elapsed());
             self.reporter
                 .send(StepEvent::Started { reason, host: host.filter(|_| hosts.len() > 1) });
         }
     }
 
-    fn record(&self) -> MutexGuard<'_, Record> {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, StepState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -24,7 +24,7 @@ use crate::error::Problem;
 use crate::files::SentLog;
 use crate::once::Once;
 use crate::registry::{self, DockerConfig, Platform};
-use crate::steps::runner::Run;
+use crate::steps::step::Step;
 
 /// How many targets build at once without `-j`. More only lengthen the daemon's own queues.
 const USUAL_LIMIT: usize = 32;
@@ -75,15 +75,21 @@ pub struct Builders {
 }
 
 impl Builders {
-    pub async fn of(run: &Run) -> Result<Arc<Self>, Problem> {
+    pub async fn of(step: &Step) -> Result<Arc<Self>, Problem> {
         let making = async {
-            let engine = run.fleet.engine().endpoint().clone();
-            let builders =
-                Self::new(&run.options.targets, engine, run.fleet.deadline(), &run.environment)?;
-            builders.room.add_permits(run.options.step_limit.map_or(0, |limit| limit.min(1 << 20)));
+            let engine = step.fleet().engine().endpoint().clone();
+            let builders = Self::new(
+                &step.options().targets,
+                engine,
+                step.fleet().deadline(),
+                step.environment(),
+            )?;
+            builders
+                .room
+                .add_permits(step.options().step_limit.map_or(0, |limit| limit.min(1 << 20)));
             Ok(Arc::new(builders))
         };
-        run.builders.get((), making).await
+        step.builders().get((), making).await
     }
 
     pub fn new(

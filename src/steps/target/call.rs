@@ -41,7 +41,7 @@ pub async fn ask(recipe: &Recipe, call: &Call, work: &Work) -> Result<()> {
         text: if call.name == "lint" { verdict(&json, &text) } else { text },
         json,
     };
-    let mut results = work.step.run.options.targets.results();
+    let mut results = work.step.options().targets.results();
     results.metadata.insert(recipe.name.clone(), metadata::of_response(&said));
     results.answers.insert(recipe.name.clone(), answer);
     Ok(())

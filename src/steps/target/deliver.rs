@@ -110,11 +110,7 @@ pub async fn publicly(
     work.step.enter_stage("output");
     let work = work.clone();
     blocking(move || {
-        caches::index_local(
-            &delivery.cache_exports,
-            &delivered.response,
-            &work.step.run.environment,
-        )?;
+        caches::index_local(&delivery.cache_exports, &delivered.response, work.step.environment())?;
         for (export, staged) in exports.iter().zip(staged) {
             delivered.put_in_place(export, staged, &work)?;
         }
@@ -185,7 +181,7 @@ fn stage(
             (Some(Sink::Bytes(Box::new(tokio::io::sink()))), Staged::Nothing)
         }
         Destination::Engine(context) => {
-            let engine = work.builders.engine_of(context.as_deref(), &work.step.run.environment)?;
+            let engine = work.builders.engine_of(context.as_deref(), work.step.environment())?;
             let (writer, archive) = tokio::io::duplex(BUFFER);
             loads.push(images::load(engine, archive).boxed());
             (Some(Sink::Bytes(Box::new(writer))), Staged::Nothing)
@@ -214,7 +210,7 @@ async fn choose_archive(export: &mut Export, part: &Part, work: &Work) -> Result
     let options = &part.request.options;
     let is_index = options.get("platform").is_some_and(|platforms| platforms.contains(','));
     if let Destination::Engine(context) = &export.to {
-        let engine = work.builders.engine_of(context.as_deref(), &work.step.run.environment)?;
+        let engine = work.builders.engine_of(context.as_deref(), work.step.environment())?;
         if images::has_containerd_store(&engine).await? {
             export.backend.kind = "oci".into();
             export.set("prefer-image-digest", "true");
@@ -234,12 +230,12 @@ async fn describe(
     build: &str,
     response: &Attributes,
 ) -> Result<Metadata> {
-    let run = &work.step.run;
+    let step = &work.step;
     let mut described = metadata::of_response(response);
     let reference = format!("{}/{}/{build}", work.builders.name, part.client.node().name);
     described.insert("buildx.build.ref".into(), reference.into());
     if let Some(detail) =
-        Detail::wanted(&run.environment).filter(|_| run.options.targets.wants_metadata)
+        Detail::wanted(step.environment()).filter(|_| step.options().targets.wants_metadata)
     {
         let predicates = part.client.provenance(build).await?;
         let entries =
@@ -269,7 +265,7 @@ impl Delivered {
             }
             (Staged::ForStdout(mut file), _) => {
                 file.rewind()?;
-                work.step.run.options.targets.results().for_stdout = Some(file);
+                work.step.options().targets.results().for_stdout = Some(file);
             }
             (_, Destination::Layout(layout)) => self.index(layout)?,
             _ => {}

@@ -77,8 +77,8 @@ impl Folders {
         let mut claimed = self.lock();
         claim(&mut claimed, step, placed.iter().map(|placed| (&placed.path, &placed.content)))?;
         // Version 1 of the store did not list a target's files in a ledger.
-        if step.run.plan.bakefile().steps.values().any(|other| other.kind() != Kind::Target) {
-            let own = step.run.plan.bakefile().paths.destinations.iter();
+        if step.bakefile().steps.values().any(|other| other.kind() != Kind::Target) {
+            let own = step.bakefile().paths.destinations.iter();
             for own in own.filter(|it| it.step == step.name() && it.writes == Writes::AnyFile) {
                 if step.store().ledger(&own.path)?.is_empty() {
                     record(
@@ -196,7 +196,7 @@ fn claim<'a>(
                 .blame("output", Problem::failed(message).hint("give each a `dest` of its own")));
         }
         if let Content::File { sha256, size } = *content {
-            step.run.claims.claim(
+            step.claims().claim(
                 target,
                 path,
                 &Node::File(FileNode { sha256, size, executable: false }),
@@ -231,7 +231,7 @@ fn remove_unclaimed(claimed: &Claimed, step: &Step, folder: &Path) -> Result<()>
             }
         } else if claim.is_none()
             && first_below(claimed, &path).is_none()
-            && !step.run.claims.has(&path)
+            && !step.claims().has(&path)
         {
             fs_err::remove_file(&path)?;
         }

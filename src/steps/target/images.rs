@@ -26,7 +26,7 @@ pub const CONFIG_DIGEST: &str = "containerimage.config.digest";
 
 /// A name that is the same on every run of this project, so that old images do not keep theirs.
 pub fn local_name(purpose: &str, name: &str, step: &Step) -> String {
-    let project = step.run.environment.working_dir().as_os_str().as_encoded_bytes();
+    let project = step.environment().working_dir().as_os_str().as_encoded_bytes();
     let id = Digest::of([project, b"\0", name.as_bytes()].concat()).short();
     let readable = String::from_iter(name.trim_start_matches(['-', '.']).chars().take(100));
     format!("localhost/vbake/{purpose}:{readable}_{id}")
@@ -48,7 +48,7 @@ pub async fn for_jobs<'a>(recipe: &'a Recipe, work: &Work) -> Result<&'a Image> 
         export.set("name", &name);
         export.adapt(&Support::of(&part.client).await?)?;
         let response = deliver::privately(recipe, part, work, export).await?.response;
-        let (builders, environment) = (&work.builders, &work.step.run.environment);
+        let (builders, environment) = (&work.builders, work.step.environment());
         let host = DockerHost::new(builders.engine.clone(), environment, builders.deadline);
         // By its id, which depends on the image store: another run may have moved the name.
         for id in [DIGEST, CONFIG_DIGEST].into_iter().filter_map(|key| response.get(key)) {

@@ -94,7 +94,7 @@ impl Inputs {
 
     /// Adds the secrets' files that are left out of its contexts, if there are any.
     pub fn add_withheld(&self, step: &Step, key_parts: &mut KeyParts) {
-        let secrets = &step.run.plan.bakefile().paths.secrets;
+        let secrets = &step.bakefile().paths.secrets;
         let inside = self.folders().flat_map(|folder| folder.relative(secrets));
         let inside = Vec::from_iter(inside.map(|path| path.to_string_lossy().into_owned()));
         if !inside.is_empty() {
@@ -232,7 +232,7 @@ fn named_context(step: &Step, named: &NamedContext) -> Result<Context> {
         NamedContext::Image(reference) => Context::Image(reference.clone()),
         NamedContext::OciLayout(location) => layout(step, location)?,
         NamedContext::Step(Kind::Target, name) => {
-            let parent = step.product(name).and_then(|product| product.parent.clone());
+            let parent = step.target_product(name).and_then(|product| product.parent.clone());
             let is_off =
                 || Problem::invalid(format!("it builds on `{name}`, whose `when` is false"));
             Context::Parent(parent.ok_or_else(|| step.blame("contexts", is_off()))?)
@@ -272,7 +272,7 @@ async fn download(step: &Step, address: &str) -> Result<Vec<u8>> {
             Problem::unreachable(format!("cannot download the Dockerfile: {cause}")),
         )
     };
-    let client = registry::http_client(&step.run.environment)?;
+    let client = registry::http_client(step.environment())?;
     let response = client.get(address).send().await.and_then(reqwest::Response::error_for_status);
     let mut response = response.map_err(|error| failed(error.without_url().to_string()))?;
     let mut text = Vec::new();

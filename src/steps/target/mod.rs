@@ -54,14 +54,31 @@ use self::transcript::Watch;
 use self::unchanged::{Record, Seen};
 use self::unordered::Sources;
 use super::blocking;
-use super::runner::Execution;
-use super::step::{Product, Step};
+use super::run::Execution;
+use super::step::{OrSkipped, Step, or_skip};
 use crate::bakefile::Target;
 use crate::digest::Digest;
+use crate::engine::host::Image;
 use crate::event::{Artifact, LineBuffer};
 use crate::files::Tree;
 use crate::plan::Carries;
 use crate::schedule::{Demand, Resources};
+
+pub struct TargetProduct {
+    /// Its final stage, if a step takes its files.
+    pub files: Tree,
+    /// Set if a job runs in it.
+    pub image: Option<TargetImage>,
+    /// Set if another target builds on it.
+    pub parent: Option<Parent>,
+}
+
+#[derive(Clone)]
+pub struct TargetImage {
+    pub image: Image,
+    /// Set if `image` is only recorded, and has yet to be built.
+    pub postponed: Option<Arc<Postponed>>,
+}
 
 /// What a target hands to those that build on it.
 #[derive(Clone)]
@@ -87,23 +104,23 @@ struct Work {
     watch: Watch,
 }
 
-pub async fn run(step: &Step, target: &Target) -> Result<Product> {
+pub async fn run(step: &Step, target: &Target) -> Result<OrSkipped<TargetProduct>> {
     let carries = |what| step.node().dependents.iter().any(|edge| edge.carries == what);
     let wants = Wants {
         image: carries(Carries::Image),
         files: carries(Carries::Files),
         parent: carries(Carries::Parent),
     };
-    let is_deferred = step.run.options.execution == Execution::DeferOutput;
+    let is_deferred = step.options().execution == Execution::DeferOutput;
     let is_shared =
         wants.parent || is_deferred || target.no_cache || !target.no_cache_filter.is_empty();
-    let builders = Builders::of(&step.run).await?;
+    let builders = Builders::of(step).await?;
     let recipe = Arc::new(Recipe::new(step, target, &builders, is_shared).await?);
     unordered::warn_if_not_loaded(step, &recipe, &builders);
     let key_parts = unchanged::key_parts(step, &recipe, &builders, wants)?;
     let key = key_parts.key();
-    if step.run.options.skip_unchanged {
-        step.remember(|history| history.key_parts = Some(key_parts.clone()));
+    if step.options().skip_unchanged {
+        step.update_history(|history| history.key_parts = Some(key_parts.clone()));
     }
 
     let checked = match &target.call {
@@ -114,7 +131,7 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
     if let (Err(_), Some(portable)) = (&checked, &portable)
         && let Some(product) = portable.postpone(step, wants).await?
     {
-        return Ok(product);
+        return Ok(OrSkipped::Done(product));
     }
     let record = match checked {
         Ok(record) => {
@@ -125,7 +142,7 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
                 .map(|()| record)?
         }
         Err(reason) => {
-            step.permit(reason)?;
+            or_skip!(step.start_work(reason));
             let record = build(step, &recipe, &builders, wants, key).await;
             recipe.sources().warn(step);
             record?
@@ -137,7 +154,8 @@ pub async fn run(step: &Step, target: &Target) -> Result<Product> {
     };
     let identity = shared.or(record.seen.ok().map(|seen| seen.identity(key)));
     let parent = wants.parent.then_some(Parent { recipe, identity });
-    Ok(Product { files: record.files, image: record.image, parent, ..Product::default() })
+    let image = record.image.map(|image| TargetImage { image, postponed: None });
+    Ok(OrSkipped::Done(TargetProduct { files: record.files, image, parent }))
 }
 
 async fn build(
@@ -148,7 +166,7 @@ async fn build(
     key: Digest,
 ) -> Result<Record> {
     if builders.room.available_permits() == 0 {
-        step.stand_aside();
+        step.unblock_scheduler();
     }
     let _room = builders.room.acquire().await?;
     let _slot = step.reserve(demand(step, recipe, builders)).await?;
@@ -167,10 +185,9 @@ async fn build(
 
 /// A build takes its share of the engine that it runs on. Elsewhere, only `-j` holds it back.
 fn demand(step: &Step, recipe: &Recipe, builders: &Builders) -> Demand {
-    let (run, engine) = (&step.run, builders.clients[0].node().engine());
-    let host = engine.and_then(|engine| {
-        run.fleet.hosts().iter().position(|host| host.name() == engine.address())
-    });
+    let (fleet, engine) = (step.fleet(), builders.clients[0].node().engine());
+    let host = engine
+        .and_then(|engine| fleet.hosts().iter().position(|host| host.name() == engine.address()));
     let Some(host) = host else { return Demand::default() };
     let was_quick = step.history().seconds.is_some_and(|seconds| seconds < 5.0);
     let cores = match (recipe.inputs.may_run_commands(&recipe.target), was_quick) {
@@ -203,7 +220,7 @@ async fn for_others(recipe: &Recipe, wants: Wants, work: &Work) -> Result<Record
     if wants.files {
         record.files = files_for_jobs(recipe, work).await?;
     }
-    if work.step.run.options.execution == Execution::DeferOutput {
+    if work.step.options().execution == Execution::DeferOutput {
         futures::future::try_join_all(parts.values().map(|part| part.result(recipe, work))).await?;
     }
     Ok(record)
@@ -240,9 +257,9 @@ async fn finish(
         builders.proofs.clear();
     }
     let artifacts = report(step, &record.publication);
-    if step.run.options.skip_unchanged {
+    if step.options().skip_unchanged {
         record.seen = Seen::of(recipe);
-        let in_engine = |image: &crate::engine::host::Image| Proof::Image {
+        let in_engine = |image: &Image| Proof::Image {
             context: None,
             name: image.name.clone(),
             id: Some(image.pinned.clone()),
@@ -256,8 +273,7 @@ async fn finish(
 
 /// Hands in the metadata, and lists the files that are in place.
 fn report(step: &Step, publication: &Publication) -> Vec<Artifact> {
-    step.run
-        .options
+    step.options()
         .targets
         .results()
         .metadata
@@ -281,7 +297,7 @@ impl Work {
     ) -> Result<T> {
         let (sender, updates) = mpsc::channel(64);
         let work = Self { step: step.clone(), builders: builders.clone(), watch: Watch(sender) };
-        let settings = &step.run.options.targets;
+        let settings = &step.options().targets;
         let lines =
             LineBuffer::masking(recipe.credentials.secrets.values().map(|secret| &secret[..]))?;
         let relaying = transcript::relay(updates, &step.reporter, lines, settings.wants_raw_status);

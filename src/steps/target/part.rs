@@ -78,7 +78,7 @@ impl Part {
 
     /// Whether there is something to note, check or keep once the work is done.
     pub fn has_sequel(&self, recipe: &Recipe, work: &Work) -> bool {
-        work.step.run.options.skip_unchanged || recipe.is_shared || !self.stand_ins.is_empty()
+        work.step.options().skip_unchanged || recipe.is_shared || !self.stand_ins.is_empty()
     }
 
     /// Builds and exports in one request, which spares the daemon a pass over the definition.

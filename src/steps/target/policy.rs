@@ -22,7 +22,7 @@ pub fn refusal(cause: &str) -> Problem {
 
 /// Refuses a target to which buildx would apply a policy from this machine.
 pub fn refuse_local(step: &Step, target: &Target, dockerfile: &Dockerfile) -> Result<(), Problem> {
-    let environment = &step.run.environment;
+    let environment = step.environment();
     if environment.non_empty("EXPERIMENTAL_BUILDKIT_SOURCE_POLICY").is_some() {
         return Err(
             refusal("EXPERIMENTAL_BUILDKIT_SOURCE_POLICY is set").hint("unset it, or use buildx")

@@ -15,13 +15,13 @@ use serde::{Deserialize, Serialize};
 use super::inputs::Context;
 use super::recipe::Recipe;
 use super::unchanged::{self, Seen};
-use super::{Builders, Parent, Wants, Work, images};
+use super::{Builders, Parent, TargetImage, TargetProduct, Wants, Work, images};
 use crate::bakefile::Target;
 use crate::digest::Digest;
 use crate::engine::host::{Image, ImageContent};
-use crate::files::Folder;
+use crate::files::{Folder, Tree};
 use crate::steps::blocking;
-use crate::steps::step::{Product, Step};
+use crate::steps::step::Step;
 use crate::store::{KeyParts, Stored};
 
 const METHOD: &str = "shared target 1";
@@ -61,7 +61,7 @@ impl Portable {
         builders: &Arc<Builders>,
         wants: Wants,
     ) -> Result<Option<Self>> {
-        let is_wanted = !step.run.shared.is_empty() && (wants.image || wants.parent);
+        let is_wanted = !step.shared_caches().is_empty() && (wants.image || wants.parent);
         if !is_wanted || recipe.target.call.is_some() || unchanged::doubt(step, recipe).is_some() {
             return Ok(None);
         }
@@ -70,7 +70,7 @@ impl Portable {
             Self { recipe: recipe.clone(), builders: builders.clone(), key, builds: Vec::new() };
         let store = step.store().clone();
         let own = blocking(move || store.result(key)).await?.found();
-        let shared = step.run.shared.fetch(key).await.map(|(stored, _)| stored);
+        let shared = step.shared_caches().fetch(key).await.map(|(stored, _)| stored);
         let lists = shared
             .into_iter()
             .chain(own)
@@ -98,10 +98,10 @@ impl Portable {
             return Ok(None);
         };
         let build = Build { seen, image: image.map(|image| image.content.clone()) };
-        if !step.run.is_dry_run() {
+        if !step.is_dry_run() {
             let others = self.builds.iter().filter(|other| !self.is_same(other, &build));
             let builds: Vec<_> = [&build].into_iter().chain(others).take(BUILDS_KEPT).collect();
-            step.keep(
+            step.save_result(
                 self.key,
                 Stored { facts: serde_json::to_value(builds)?, ..Stored::default() },
             )
@@ -112,8 +112,12 @@ impl Portable {
 
     /// The target's product without building it, if nothing of it is to be seen by the user and
     /// a recorded build read what is here now.
-    pub(super) async fn postpone(&self, step: &Step, wants: Wants) -> Result<Option<Product>> {
-        let (target, bakefile) = (&self.recipe.target, step.run.plan.bakefile());
+    pub(super) async fn postpone(
+        &self,
+        step: &Step,
+        wants: Wants,
+    ) -> Result<Option<TargetProduct>> {
+        let (target, bakefile) = (&self.recipe.target, step.bakefile());
         let is_asked_for = bakefile
             .requested
             .iter()
@@ -142,19 +146,22 @@ impl Portable {
             })
         };
         let recorded: Vec<Image> = standing.into_iter().filter_map(absent).collect();
-        let image = recorded.first().cloned();
-        let postponed = image.is_some().then(|| {
-            Arc::new(Postponed { recorded, portable: self.clone(), built: Default::default() })
+        let image = recorded.first().cloned().map(|image| {
+            let postponed =
+                Postponed { recorded, portable: self.clone(), built: Default::default() };
+            TargetImage { image, postponed: Some(Arc::new(postponed)) }
         });
-        step.remark("the result cache knows its inputs, so it is built only if a job has to run");
-        Ok(Some(Product { image, postponed, parent, ..Product::default() }))
+        step.explain_hit(
+            "the result cache knows its inputs, so it is built only if a job has to run",
+        );
+        Ok(Some(TargetProduct { files: Tree::default(), image, parent }))
     }
 
     async fn stands(&self, step: &Step, seen: &Seen) -> Result<bool> {
         let folders = folders(&self.recipe);
         let locate = |label: &PathBuf| folders.get(label.to_str()?.parse::<usize>().ok()?).cloned();
         let Some(Seen { mut reads, bases }) = moved(seen.clone(), locate) else { return Ok(false) };
-        let bases = bases.iter().map(|proof| proof.holds(&self.builders, &step.run.environment));
+        let bases = bases.iter().map(|proof| proof.holds(&self.builders, step.environment()));
         if join_all(Vec::from_iter(bases)).await.contains(&false) {
             return Ok(false);
         }
@@ -185,7 +192,7 @@ impl Postponed {
             self.portable.share(step, &Seen::of(recipe), Some(&image)).await?;
             anyhow::Ok(image)
         };
-        step.stand_aside();
+        step.unblock_scheduler();
         step.reporter.activity(format!("waiting for its image, {}", recipe.name));
         async move { self.built.get_or_try_init(|| building).await.cloned() }.boxed()
     }

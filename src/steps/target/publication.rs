@@ -43,7 +43,7 @@ pub async fn exports_of(
         &recipe.target,
         &support,
         part.client.node().default_load,
-        &step.run.environment,
+        step.environment(),
     );
     let exports = exports.map_err(|problem| step.blame("output", problem))?;
     let can_be_split = |export: &Export| {
@@ -95,7 +95,7 @@ pub async fn publish(recipe: &Recipe, work: &Work) -> Result<Publication> {
         whole.placed.extend(share.placed);
         whole.proofs.extend(share.proofs);
     }
-    let declared = outputs::declared(&recipe.target, work.step.run.environment.working_dir())?;
+    let declared = outputs::declared(&recipe.target, work.step.environment().working_dir())?;
     for export in declared.iter().filter(|export| is_split && export.pushes()) {
         work.step.enter_stage("push");
         let joining = push::join(export, &pushed, work);
@@ -131,7 +131,7 @@ async fn publish_part(
     };
     for batch in batches {
         let delivered = deliver::publicly(recipe, part, work, batch, caches.clone()).await?;
-        if work.step.run.options.skip_unchanged {
+        if work.step.options().skip_unchanged {
             publication.trace(batch, &caches, &delivered, work).await;
         }
         publication.metadata.extend(delivered.metadata);
@@ -188,7 +188,7 @@ async fn export_proofs(export: &Export, response: &Attributes, work: &Work) -> R
         Destination::Engine(context) => context.clone(),
     };
     let mut proofs = if export.pushes() { Proof::of_push(export, digest()?) } else { Vec::new() };
-    let engine = work.builders.engine_of(context.as_deref(), &work.step.run.environment)?;
+    let engine = work.builders.engine_of(context.as_deref(), work.step.environment())?;
     let ids = [DIGEST, images::CONFIG_DIGEST].map(|key| response.get(key));
     let unnamed = export.names().next().is_none().then_some(ids[1].or(ids[0])).flatten();
     for name in export.names().chain(unnamed.map(String::as_str)) {
@@ -200,7 +200,7 @@ async fn export_proofs(export: &Export, response: &Attributes, work: &Work) -> R
 }
 
 async fn cache_proof(cache: &Backend, work: &Work) -> Result<Proof> {
-    if let Some(layout) = caches::local_export(cache, &work.step.run.environment)? {
+    if let Some(layout) = caches::local_export(cache, work.step.environment())? {
         let tag = caches::tag_of(cache).to_owned();
         let digest = layout.find(&tag)?.context("it was not written")?;
         return Ok(Proof::Layout { folder: layout.0, tag, digest });

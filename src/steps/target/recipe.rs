@@ -64,7 +64,7 @@ impl Recipe {
         policy::refuse_local(step, &target, &inputs.dockerfile)?;
         let (mut credentials, agents) = secrets::offer(step, &target).await?;
         credentials.keychain = Some(builders.registry.keychain().clone());
-        let environment = &step.run.environment;
+        let environment = step.environment();
         let mut ambient = Attributes::new();
         if git::wants_labels(environment)
             && let Some(checkout) = checkout(&inputs, builders, environment).await
@@ -134,7 +134,7 @@ impl Recipe {
         platforms: &[String],
         is_split: bool,
     ) -> Result<Part> {
-        let (client, environment) = (&work.builders.clients[node], &work.step.run.environment);
+        let (client, environment) = (&work.builders.clients[node], work.step.environment());
         let request = Request { frontend: "dockerfile.v0".into(), ..Request::default() };
         let (support, offer) = (Support::of(client).await?, self.credentials.clone());
         let mut draft = Draft { client, support, request, offer, helpers: Vec::new() };

@@ -19,9 +19,9 @@ use crate::steps::step::Step;
 
 /// The secrets and agents of `target`. The agents serve for as long as they are kept.
 pub async fn offer(step: &Step, target: &Target) -> Result<(Attachables, Vec<Agent>)> {
-    let environment = &step.run.environment;
+    let environment = step.environment();
     let mut offer = Attachables::default();
-    let origin = step.run.options.targets.origin.as_deref();
+    let origin = step.options().targets.origin.as_deref();
     offer.secrets.extend(origin.iter().flat_map(|url| for_git_host(url, environment)));
     for secret in &target.secrets {
         let value = read(secret, environment).map_err(|problem| step.blame("secret", problem))?;
@@ -32,8 +32,7 @@ pub async fn offer(step: &Step, target: &Target) -> Result<(Attachables, Vec<Age
         && entries.is_empty()
         && is_over_ssh(address)
     {
-        step.run
-            .plan
+        step.plan()
             .bakefile()
             .entitlements
             .check("ssh")

@@ -95,7 +95,7 @@ pub fn key_parts(
     builders: &Builders,
     wants: Wants,
 ) -> Result<KeyParts> {
-    let (inputs, environment) = (&recipe.inputs, &step.run.environment);
+    let (inputs, environment) = (&recipe.inputs, step.environment());
     let mut key_parts = KeyParts::new(METHOD);
     key_parts.add_attributes(&*recipe.target)?;
     key_parts.add(
@@ -133,7 +133,7 @@ pub fn doubt(step: &Step, recipe: &Recipe) -> Option<String> {
         repository.trim_end_matches("-upstream").ends_with("docker/dockerfile")
     };
     let doubts = [
-        (!step.run.options.skip_unchanged, OFF),
+        (!step.options().skip_unchanged, OFF),
         (target.pull, "it has `pull`"),
         (target.no_cache || !target.no_cache_filter.is_empty(), "it has `no-cache`"),
         (inputs.dockerfile.folder.is_none(), "its Dockerfile is in a remote context"),
@@ -178,7 +178,7 @@ pub async fn check(
         .iter()
         .map(|proof| (proof, "its output", "is no longer in place"));
     let failures = bases.chain(made).map(async |(proof, role, fate)| {
-        let holds = proof.holds(builders, &step.run.environment).await;
+        let holds = proof.holds(builders, step.environment()).await;
         (!holds).then(|| format!("{role} {} {fate}", proof.subject()))
     });
     if let Some(reason) = join_all(Vec::from_iter(failures)).await.into_iter().flatten().next() {
@@ -213,7 +213,7 @@ fn check_files(
             step.shown(&changed.path)
         )));
     }
-    if !step.run.is_dry_run() && step.node().intent == Intent::Run {
+    if !step.is_dry_run() && step.node().intent == Intent::Run {
         builders.folders.keep(step, placed, emptied)?;
     }
     if was_touched {

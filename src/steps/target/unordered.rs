@@ -43,7 +43,7 @@ impl Sources {
                 inside.is_some_and(|path| !path.is_empty() && reaches(path))
             })
         });
-        let plan = &step.run.plan;
+        let plan = step.plan();
         let mut tagged = self.images.iter().flat_map(|image| {
             // The frontend adds the digest that it found.
             let tag = image.split('@').next().unwrap_or_default();
@@ -63,7 +63,7 @@ impl Sources {
 
 /// Warns if a job waits for one of the target's tags, and would find an older image under it.
 pub fn warn_if_not_loaded(step: &Step, recipe: &Recipe, builders: &Builders) {
-    let (plan, node) = (&step.run.plan, builders.clients[0].node());
+    let (plan, node) = (step.plan(), builders.clients[0].node());
     let waiting = step.node().dependents.iter().filter(|edge| edge.carries == Carries::Order);
     let mut jobs = waiting.map(|edge| plan.definition(edge.step)).filter(|other| {
         matches!(&other.body, Body::Job(job) if matches!(&job.image, Some(Image::Reference(image))
@@ -71,7 +71,7 @@ pub fn warn_if_not_loaded(step: &Step, recipe: &Recipe, builders: &Builders) {
     });
     let Some(job) = jobs.next() else { return };
     let exports =
-        outputs::declared(&recipe.target, step.run.environment.working_dir()).unwrap_or_default();
+        outputs::declared(&recipe.target, step.environment().working_dir()).unwrap_or_default();
     let is_loaded = node.engine().is_some()
         || (exports.is_empty() && node.default_load)
         || exports.iter().any(|export| export.to == Destination::Engine(None));

@@ -10,7 +10,6 @@ use crate::bakefile::{Base, Layout, Select, Wheel};
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::files::{Node, Tree};
-use crate::steps::artifact_checks::Facts;
 use crate::steps::blocking;
 use crate::steps::project_files::{screen_wheel, with_known_files};
 use crate::steps::step::Step;
@@ -107,7 +106,7 @@ fn plugin(
     recipe: &mut Additions,
 ) -> Result<Plugin> {
     let &VariantJob { name, folder, job, product } = variant;
-    let facts = serde_json::from_value::<Option<Facts>>(product.facts.clone())?.unwrap_or_default();
+    let facts = product.facts.clone();
     let variant = Variant {
         name: name.to_owned(),
         folder: folder.to_owned(),
@@ -153,7 +152,7 @@ async fn read_project(step: &Step, wheel: &Wheel) -> Result<Start> {
             shown,
             packages: wheel.packages.as_deref(),
             version: wheel.version.as_deref(),
-            check_read: &|path| owner.run.plan.bakefile().entitlements.check_read(path),
+            check_read: &|path| owner.bakefile().entitlements.check_read(path),
         };
         let id = Digest::of_json(&("wheel", folder.path.to_string_lossy(), folder.packages));
         let mut read =

@@ -15,10 +15,10 @@ use crate::digest::Digest;
 use crate::error::Problem;
 use crate::event::LineBuffer;
 use crate::files::Tree;
+use crate::steps::container::{ContainerRequest, ContainerSource, RunningContainer};
+use crate::steps::container::{FileSet, run_logged, upload};
 use crate::steps::secret;
 use crate::steps::step::Step;
-use crate::steps::transfer::{Parcel, run_logged, upload};
-use crate::steps::workplace::{Site, Visit, Workplace};
 use crate::store::KeyParts;
 use crate::units;
 
@@ -29,21 +29,21 @@ pub struct Test<'a> {
     step: &'a Step,
     wheel: &'a Wheel,
     /// None if the wheel has no test.
-    beds: Vec<Bed<'a>>,
+    environments: Vec<TestEnvironment<'a>>,
     /// What `test-project` names, in its folder.
     project: Tree,
 }
 
-/// One place in which the test runs.
-struct Bed<'a> {
+/// One variant's container, in which the test runs.
+struct TestEnvironment<'a> {
     name: &'a str,
     job: &'a Job,
-    workplace: Workplace,
+    request: ContainerRequest,
     fingerprint: Option<Digest>,
 }
 
 /// The variants that declare torch, or else all, or else the job that built the base.
-fn beds<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<Bed<'a>>, Problem> {
+fn environments<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<TestEnvironment<'a>>, Problem> {
     if !wheel.is_tested() {
         return Ok(Vec::new());
     }
@@ -62,11 +62,11 @@ fn beds<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<Bed<'a>>, Problem> {
         return Err(step.blame("test", problem));
     }
     let mut seen = BTreeSet::new();
-    let bed = |VariantJob { name, job, product, .. }: VariantJob<'a>| {
-        let workplace = product.workplace.as_ref()?.for_test();
-        Some(Bed { name, job, workplace, fingerprint: product.fingerprint })
+    let environment = |VariantJob { name, job, product, .. }: VariantJob<'a>| {
+        let request = product.request.for_test();
+        TestEnvironment { name, job, request, fingerprint: product.fingerprint }
     };
-    Ok(jobs.into_iter().filter(|variant| seen.insert(variant.name)).filter_map(bed).collect())
+    Ok(jobs.into_iter().filter(|variant| seen.insert(variant.name)).map(environment).collect())
 }
 
 impl<'a> Test<'a> {
@@ -77,11 +77,11 @@ impl<'a> Test<'a> {
                 step.files_of(name).and_then(|files| project.graft(PROJECT_FOLDER, &files));
             placed.map_err(|problem| step.blame("test-project", problem))?;
         }
-        Ok(Self { step, wheel, beds: beds(step, wheel)?, project })
+        Ok(Self { step, wheel, environments: environments(step, wheel)?, project })
     }
 
     pub async fn add_to(&self, key_parts: &mut KeyParts) -> Result<()> {
-        self.beds.iter().for_each(|bed| bed.add_to(key_parts));
+        self.environments.iter().for_each(|environment| environment.add_to(key_parts));
         if self.wheel.is_tested() && self.wheel.test.is_none() {
             key_parts.add("vbake's default test", &DEFAULT_TEST);
         }
@@ -98,46 +98,50 @@ impl<'a> Test<'a> {
     }
 
     pub async fn run(&self, packed: &Packed) -> Result<()> {
-        if self.beds.is_empty() {
+        if self.environments.is_empty() {
             return Ok(());
         }
         self.step.enter_stage("test");
-        let tests = self.beds.iter().map(async |bed| {
-            let mut workplace = bed.workplace.clone();
+        let tests = self.environments.iter().map(async |environment| {
+            let mut request = environment.request.clone();
             // They may hold the address of the index that has the dependencies.
             if self.wheel.tests_with_dependencies() {
-                workplace.spec.secrets = secret::of_job(self.step, bed.job)?;
+                request.spec.secrets = secret::of_job(self.step, environment.job)?;
             }
-            let values = workplace.spec.secrets.iter().map(|secret| &*secret.value);
+            let values = request.spec.secrets.iter().map(|secret| &*secret.value);
             let lines = LineBuffer::masking(values)?;
-            workplace.enter(self.step, |visit| self.run_in(bed, visit, packed, &lines)).await
+            request
+                .with_container(self.step, |running| {
+                    self.run_in(environment, running, packed, &lines)
+                })
+                .await
         });
         try_join_all(tests).await.map(drop)
     }
 
     async fn run_in(
         &self,
-        bed: &Bed<'_>,
-        visit: Visit,
+        environment: &TestEnvironment<'_>,
+        running: RunningContainer,
         packed: &Packed,
         lines: &LineBuffer,
     ) -> Result<()> {
-        let (step, container, name) = (self.step, &*visit.container, bed.name);
+        let (step, container, name) = (self.step, &*running.container, environment.name);
         let fail = |message: String| step.blame("test", Problem::failed(message));
-        // The beds share one log, so each line says whose it is.
+        // The environments share one log, so each line says whose it is.
         let prefix = format!("[{name}] ");
         let run = |command| run_logged(step, container, command, lines, &prefix);
 
         step.reporter.activity(format!("testing under {name}"));
-        let parcels = [&packed.files, &self.project].map(|files| Parcel::stored(files.clone()));
-        upload(step.store(), container, parcels.into()).await?;
+        let sets = [&packed.files, &self.project].map(|files| FileSet::stored(files.clone()));
+        upload(step.store(), container, sets.into()).await?;
         if run(install::install(self.wheel, packed)).await? != 0 {
             bail!(fail(format!("the wheel does not install under {name}")));
         }
-        let arguments = self.arguments(bed, packed, container.workdir());
+        let arguments = self.arguments(environment, packed, container.workdir());
         let mut command = install::with_wheel(self.wheel, packed, arguments);
-        command.env.extend(bed.variables(packed));
-        let limit = bed.job.timeout.unwrap_or(Duration::MAX);
+        command.env.extend(environment.variables(packed));
+        let limit = environment.job.timeout.unwrap_or(Duration::MAX);
         let Ok(ended) = timeout(limit, run(command)).await else {
             let message =
                 format!("its test timed out under {name} after {}", units::duration(limit));
@@ -156,9 +160,15 @@ impl<'a> Test<'a> {
         step.reporter.line(format!("{prefix}passed")).await
     }
 
-    fn arguments(&self, bed: &Bed, packed: &Packed, workdir: &str) -> Vec<String> {
+    fn arguments(
+        &self,
+        environment: &TestEnvironment,
+        packed: &Packed,
+        workdir: &str,
+    ) -> Vec<String> {
         let Some(script) = &self.wheel.test else {
-            let own = packed.manifest.variants.iter().filter(|variant| variant.name == bed.name);
+            let own =
+                packed.manifest.variants.iter().filter(|variant| variant.name == environment.name);
             let libraries = own.flat_map(|own| &own.files).filter(|file| file.is_library());
             let program = ["python3", "-c", DEFAULT_TEST].map(str::to_owned);
             return program.into_iter().chain(libraries.map(|file| file.path.clone())).collect();
@@ -167,11 +177,11 @@ impl<'a> Test<'a> {
             Some(_) => script.replace("{project}", &format!("{workdir}/{PROJECT_FOLDER}")),
             None => script.clone(),
         };
-        bed.job.shell.iter().cloned().chain([script]).collect()
+        environment.job.shell.iter().cloned().chain([script]).collect()
     }
 }
 
-impl Bed<'_> {
+impl TestEnvironment<'_> {
     fn add_to(&self, key_parts: &mut KeyParts) {
         let Job { env, user, shell, network, mounts, devices, .. } = self.job;
         if let Some(fingerprint) = self.fingerprint {
@@ -179,9 +189,9 @@ impl Bed<'_> {
         }
         let label = format!("the test's container for {}", self.name);
         let settings = (env, user, shell, network, mounts, devices);
-        match &self.workplace.site {
-            Site::Image(image) => key_parts.add(label, &(&image.content, settings)),
-            Site::Existing(_, existing) => {
+        match &self.request.source {
+            ContainerSource::Image(image) => key_parts.add(label, &(&image.content, settings)),
+            ContainerSource::Existing(_, existing) => {
                 key_parts.add(label, &(&existing.image, &existing.env, settings))
             }
         }

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::bakefile::{Body, Job, Wheel};
 use crate::error::Problem;
-use crate::steps::step::{Product, Step};
+use crate::steps::job::JobProduct;
+use crate::steps::step::Step;
 
 /// A job that the wheel merges, or that one of its `plugins` folders takes.
 pub struct VariantJob<'a> {
     pub name: &'a str,
     pub folder: &'a str,
     pub job: &'a Job,
-    pub product: &'a Product,
+    pub product: &'a JobProduct,
 }
 
 /// The jobs of every `plugins` folder.
@@ -38,7 +39,7 @@ fn jobs_named<'a>(
     folder: &'a str,
     purpose: &str,
 ) -> Result<Vec<VariantJob<'a>>, Problem> {
-    let bakefile = step.run.plan.bakefile();
+    let bakefile = step.bakefile();
     let mut seen = BTreeSet::new();
     let steps = names.iter().flat_map(|name| bakefile.expand(name).steps());
     let steps = steps.filter(|name| seen.insert(*name));
@@ -51,6 +52,6 @@ fn jobs_named<'a>(
 }
 
 pub fn variant_job<'a>(step: &'a Step, name: &'a str, folder: &'a str) -> Option<VariantJob<'a>> {
-    let Body::Job(job) = &step.run.plan.bakefile().steps.get(name)?.body else { return None };
-    Some(VariantJob { name, folder, job, product: step.product(name)? })
+    let Body::Job(job) = &step.bakefile().steps.get(name)?.body else { return None };
+    Some(VariantJob { name, folder, job, product: step.job_product(name)? })
 }

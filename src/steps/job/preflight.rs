@@ -1,25 +1,33 @@
 //! Refuses a job that no host could ever run, before anything is built for it.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
-use super::site::{declared, spec};
+use super::request::{declared, spec};
 use crate::bakefile::{Body, Image, Job, RunsIn};
 use crate::error::Problem;
-use crate::plan::Intent;
+use crate::fleet::Fleet;
+use crate::plan::{Intent, Plan};
 use crate::schedule::Resources;
-use crate::steps::runner::Run;
-use crate::steps::workplace::never_fits;
+use crate::steps::container::never_fits;
+use crate::store::History;
 
-pub async fn refuse_impossible(run: &Run) -> Result<()> {
-    for (id, node) in run.plan.nodes().iter().enumerate() {
-        let definition = run.plan.definition(id);
+pub async fn refuse_impossible(
+    plan: &Plan,
+    histories: &[History],
+    fleet: &Fleet,
+    project: &Path,
+) -> Result<()> {
+    for (id, node) in plan.nodes().iter().enumerate() {
+        let definition = plan.definition(id);
         let (Intent::Run, Body::Job(job)) = (node.intent, &definition.body) else { continue };
-        let mut refusal = lacks_host(run, &node.name, job);
+        let mut refusal = lacks_host(fleet, project, &node.name, job);
         // One that has succeeded here may well be cached, and is refused later if it is not.
-        let is_new = run.histories[id].key_parts.is_none();
+        let is_new = histories[id].key_parts.is_none();
         let must_wait = !node.dependencies.is_empty();
         if refusal.is_none() && is_new && must_wait && declared(job) != Resources::default() {
-            let Ok(capacities) = run.fleet.open(run).await else { return Ok(()) };
+            let Ok(capacities) = fleet.capacities().await else { return Ok(()) };
             refusal = never_fits(&capacities, declared(job));
         }
         if let Some((attribute, problem)) = refusal {
@@ -29,10 +37,15 @@ pub async fn refuse_impossible(run: &Run) -> Result<()> {
     Ok(())
 }
 
-/// The attribute to blame and why, if the job needs a kind of host that the run does not have.
-fn lacks_host(run: &Run, name: &str, job: &Job) -> Option<(&'static str, Problem)> {
-    let hosts = run.fleet.hosts();
-    if hosts.iter().any(|host| host.docker().is_some()) {
+/// The attribute at fault and why, if the job needs a kind of host that the run does not have.
+fn lacks_host(
+    fleet: &Fleet,
+    project: &Path,
+    name: &str,
+    job: &Job,
+) -> Option<(&'static str, Problem)> {
+    let hosts = fleet.hosts();
+    if fleet.has_docker_host() {
         return None;
     }
     match job.runs_in() {
@@ -45,6 +58,6 @@ fn lacks_host(run: &Run, name: &str, job: &Job) -> Option<(&'static str, Problem
         {
             Some(("image", problem))
         }
-        RunsIn::Image(_) => run.fleet.refusal(&spec(run, name, job)),
+        RunsIn::Image(_) => fleet.refusal(&spec(project, name, job)),
     }
 }

@@ -12,12 +12,12 @@ use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use crate::blocking::blocking;
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container};
 use crate::error::Problem;
 use crate::files::{Node, Tree};
 use crate::paths::folder_of;
-use crate::steps::blocking;
 use crate::store::Store;
 
 const MOST_ENTRIES: usize = 1_000_000;
@@ -31,7 +31,7 @@ const RESOLVE: &str =
 
 /// An absolute path in the container, and its path in the result, which is empty for the top.
 #[derive(Clone, Debug)]
-pub struct Wanted {
+pub struct PathMapping {
     pub from: String,
     pub to: String,
 }
@@ -45,39 +45,39 @@ struct Request {
 
 /// What has been fetched, and what must still be.
 #[derive(Default)]
-struct Haul {
+struct Downloaded {
     tree: Tree,
     entries: usize,
-    links: Vec<Wanted>,
+    links: Vec<PathMapping>,
     /// Hard links to a file that was passed over, to be fetched on their own.
-    strays: Vec<Wanted>,
+    refetch: Vec<PathMapping>,
 }
 
 /// Fetches each of `wanted`. The tree has only files and folders.
 pub async fn download(
     store: &Arc<Store>,
     container: &dyn Container,
-    wanted: Vec<Wanted>,
+    wanted: Vec<PathMapping>,
 ) -> Result<Tree> {
-    let mut haul = Haul::default();
+    let mut downloaded = Downloaded::default();
     let mut requests = group(wanted);
     for _ in 0..MOST_LINKS_DEEP {
         for request in requests {
             let tar =
                 SyncIoBridge::new(StreamReader::new(container.download(&request.path).await?));
             let store = store.clone();
-            haul = blocking(move || {
-                let unpacked = haul.unpack(&store, &request, tar).map_err(own_cause);
+            downloaded = blocking(move || {
+                let unpacked = downloaded.unpack(&store, &request, tar).map_err(own_cause);
                 unpacked
                     .with_context(|| format!("cannot copy `{}` out", request.path))
-                    .map(|()| haul)
+                    .map(|()| downloaded)
             })
             .await?;
         }
-        requests = group(resolve(container, std::mem::take(&mut haul.links)).await?);
-        requests.extend(haul.strays.drain(..).map(Request::single));
+        requests = group(resolve(container, std::mem::take(&mut downloaded.links)).await?);
+        requests.extend(downloaded.refetch.drain(..).map(Request::single));
         if requests.is_empty() {
-            return Ok(haul.tree);
+            return Ok(downloaded.tree);
         }
     }
     let message =
@@ -93,7 +93,7 @@ fn own_cause(error: anyhow::Error) -> anyhow::Error {
 }
 
 impl Request {
-    fn single(wanted: Wanted) -> Self {
+    fn single(wanted: PathMapping) -> Self {
         Self { path: wanted.from, targets: HashMap::from([(String::new(), vec![wanted.to])]) }
     }
 
@@ -101,9 +101,11 @@ impl Request {
         self.targets.contains_key("")
     }
 
-    fn children(&self) -> impl Iterator<Item = Wanted> {
+    fn children(&self) -> impl Iterator<Item = PathMapping> {
         self.targets.iter().flat_map(move |(name, places)| {
-            places.iter().map(move |to| Wanted { from: join(&self.path, name), to: to.clone() })
+            places
+                .iter()
+                .map(move |to| PathMapping { from: join(&self.path, name), to: to.clone() })
         })
     }
 
@@ -117,8 +119,8 @@ impl Request {
     }
 }
 
-fn group(wanted: Vec<Wanted>) -> Vec<Request> {
-    let mut by_folder: BTreeMap<String, Vec<Wanted>> = BTreeMap::new();
+fn group(wanted: Vec<PathMapping>) -> Vec<Request> {
+    let mut by_folder: BTreeMap<String, Vec<PathMapping>> = BTreeMap::new();
     for one in wanted {
         by_folder.entry(folder_of(&one.from).to_owned()).or_default().push(one);
     }
@@ -129,7 +131,7 @@ fn group(wanted: Vec<Wanted>) -> Vec<Request> {
             continue;
         }
         let mut targets: HashMap<String, Vec<String>> = HashMap::new();
-        for Wanted { from, to } in siblings {
+        for PathMapping { from, to } in siblings {
             targets.entry(from[path.len() + 1..].to_owned()).or_default().push(to);
         }
         requests.push(Request { path, targets });
@@ -138,7 +140,10 @@ fn group(wanted: Vec<Wanted>) -> Vec<Request> {
 }
 
 /// Replaces each link with what it finally leads to.
-async fn resolve(container: &dyn Container, mut links: Vec<Wanted>) -> Result<Vec<Wanted>> {
+async fn resolve(
+    container: &dyn Container,
+    mut links: Vec<PathMapping>,
+) -> Result<Vec<PathMapping>> {
     for batch in links.chunks_mut(LINKS_PER_COMMAND) {
         let command = Command::script(RESOLVE, batch.iter().map(|link| &link.from));
         let answer =
@@ -159,7 +164,7 @@ async fn resolve(container: &dyn Container, mut links: Vec<Wanted>) -> Result<Ve
     Ok(links)
 }
 
-impl Haul {
+impl Downloaded {
     fn unpack(&mut self, store: &Store, request: &Request, tar: impl Read) -> Result<()> {
         let mut archive = tar::Archive::new(tar);
         let mut kept = HashMap::new();
@@ -168,7 +173,7 @@ impl Haul {
             let (inside, kind) = (below_top(&entry.path_bytes())?, entry.header().entry_type());
             if inside.is_empty() && kind == EntryType::Symlink && !request.is_single() {
                 // The folder that was to be fetched whole is itself a link.
-                self.strays.extend(request.children());
+                self.refetch.extend(request.children());
                 continue;
             }
             let places = request.places(&inside);
@@ -179,7 +184,7 @@ impl Haul {
             ensure!(self.entries <= MOST_ENTRIES, "there are over {MOST_ENTRIES} files");
 
             let from = join(&request.path, &inside);
-            let again = places.iter().map(|to| Wanted { from: from.clone(), to: to.clone() });
+            let again = places.iter().map(|to| PathMapping { from: from.clone(), to: to.clone() });
             let node = match kind {
                 EntryType::Directory => Node::Folder,
                 EntryType::Regular | EntryType::GNUSparse => {
@@ -199,7 +204,7 @@ impl Haul {
                 EntryType::Link => {
                     let original = below_top(&entry.link_name_bytes().unwrap_or_default())?;
                     let Some(&file) = kept.get(&original) else {
-                        self.strays.extend(again);
+                        self.refetch.extend(again);
                         continue;
                     };
                     Node::File(file)
@@ -239,7 +244,7 @@ fn join(folder: &str, rest: &str) -> String {
 mod tests {
     use super::*;
 
-    fn unpack(entries: &[(&str, EntryType)], cut: usize) -> Result<Haul> {
+    fn unpack(entries: &[(&str, EntryType)], cut: usize) -> Result<Downloaded> {
         let mut tar = Vec::new();
         for &(name, kind) in entries {
             let mut header = tar::Header::new_gnu();
@@ -253,10 +258,10 @@ mod tests {
         }
         tar.extend([0; 1024]);
         let folder = tempfile::tempdir()?;
-        let request = Request::single(Wanted { from: "/src/out".into(), to: "out".into() });
-        let mut haul = Haul::default();
-        haul.unpack(&Store::open(folder.path())?, &request, &tar[..tar.len() - cut])?;
-        Ok(haul)
+        let request = Request::single(PathMapping { from: "/src/out".into(), to: "out".into() });
+        let mut downloaded = Downloaded::default();
+        downloaded.unpack(&Store::open(folder.path())?, &request, &tar[..tar.len() - cut])?;
+        Ok(downloaded)
     }
 
     #[test]
@@ -276,9 +281,9 @@ mod tests {
 
     #[test]
     fn a_link_is_asked_for_again_and_never_kept() {
-        let haul =
+        let downloaded =
             unpack(&[("out/", EntryType::Directory), ("out/l", EntryType::Symlink)], 0).unwrap();
-        assert_eq!((&*haul.links[0].from, &*haul.links[0].to), ("/src/out/l", "out/l"));
-        assert_eq!(haul.tree.iter().collect::<Vec<_>>(), [("out", &Node::Folder)]);
+        assert_eq!((&*downloaded.links[0].from, &*downloaded.links[0].to), ("/src/out/l", "out/l"));
+        assert_eq!(downloaded.tree.iter().collect::<Vec<_>>(), [("out", &Node::Folder)]);
     }
 }

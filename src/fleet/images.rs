@@ -9,11 +9,10 @@ use futures::future::join_all;
 use super::Fleet;
 use crate::digest::Digest;
 use crate::engine::docker::DockerHost;
-use crate::engine::host::{Host, Image, silence, within};
+use crate::engine::host::{Host, Image, until_unresponsive, within};
 use crate::error::{Fault, Problem};
-use crate::event::Event;
+use crate::event::{Event, Events};
 use crate::once::Once;
-use crate::steps::runner::Run;
 
 #[derive(Default)]
 pub(super) struct Images {
@@ -24,11 +23,11 @@ pub(super) struct Images {
     /// By the host's position and the content.
     placed: Once<(usize, Digest), Image>,
     /// The keys of `placed`, from the moment that placing begins.
-    promised: Mutex<HashSet<(usize, Digest)>>,
+    placing: Mutex<HashSet<(usize, Digest)>>,
 }
 
 impl Fleet {
-    /// The image as the first host that has it knows it. That settles what the name means.
+    /// The image as the first host that has it knows it. That decides what the name means.
     pub async fn find_image(
         &self,
         reference: &str,
@@ -52,18 +51,18 @@ impl Fleet {
 
     pub async fn pull_image(
         &self,
-        run: &Run,
         reference: &str,
         platform: Option<&str>,
     ) -> Result<Image, Problem> {
         let pulling = async {
-            let mut hosts = self.fit_for(run, platform.unwrap_or_default()).await?.into_iter();
+            let mut hosts = self.fit_for(platform.unwrap_or_default()).await?.into_iter();
             let mut host = hosts.next().unwrap_or_default();
             loop {
-                let pulled =
-                    self.watched(host, self.hosts[host].pull_image(reference, platform)).await;
+                let pulled = self
+                    .while_responsive(host, self.hosts[host].pull_image(reference, platform))
+                    .await;
                 match hosts.next() {
-                    Some(next) if pulled.is_err() && self.is_lost(run, host).await => host = next,
+                    Some(next) if pulled.is_err() && self.is_lost(host).await => host = next,
                     _ => return pulled,
                 }
             }
@@ -75,34 +74,29 @@ impl Fleet {
     pub async fn holding(&self, hosts: &[usize], image: &Image) -> Vec<usize> {
         let content = image.content.digest();
         let holds = async |&host: &usize| {
-            let is_promised = self.promised().contains(&(host, content));
-            (is_promised || self.copy_on(&*self.hosts[host], image).await.is_some()).then_some(host)
+            let is_placing = self.placing().contains(&(host, content));
+            (is_placing || self.copy_on(&*self.hosts[host], image).await.is_some()).then_some(host)
         };
         join_all(hosts.iter().map(holds)).await.into_iter().flatten().collect()
     }
 
     /// Makes sure that `host` holds `image`, and gives it as that host knows it.
-    pub async fn place_image(
-        &self,
-        run: &Run,
-        host: usize,
-        image: &Image,
-    ) -> Result<Image, Problem> {
+    pub async fn place_image(&self, host: usize, image: &Image) -> Result<Image, Problem> {
         let (key, host) = ((host, image.content.digest()), &*self.hosts[host]);
-        self.promised().insert(key);
-        let placing = async {
+        self.placing().insert(key);
+        let copying = async {
             let copy = match self.copy_on(host, image).await {
                 Some(copy) => copy,
-                None => self.fetch(run, host, image).await?,
+                None => self.fetch(host, image).await?,
             };
             Ok(Image { name: image.name.clone(), ..copy })
         };
-        self.images.placed.get(key, placing).await
+        self.images.placed.get(key, copying).await
     }
 
     /// From a registry if the image came from one, as that spares this machine's link, and else
     /// from an engine that has it.
-    async fn fetch(&self, run: &Run, host: &dyn Host, image: &Image) -> Result<Image> {
+    async fn fetch(&self, host: &dyn Host, image: &Image) -> Result<Image> {
         let lost = format!("no host that is left has the image `{}`", image.name);
         let mut failure =
             Problem::unreachable(lost).hint("run again, and it is built again").into();
@@ -115,8 +109,8 @@ impl Fleet {
         for source in self.sources().filter(|source| source.name() != host.name()) {
             let Some(original) = self.original_on(source, image).await else { continue };
             let moved = tokio::select! {
-                moved = transfer(run, source, host, &original) => moved,
-                silent = silence(source, self.deadline) => Err(silent),
+                moved = transfer(&self.events, source, host, &original) => moved,
+                error = until_unresponsive(source, self.deadline) => Err(error),
             };
             match moved {
                 Err(error) if Fault::of(&error) == Fault::Unreachable => failure = error,
@@ -127,14 +121,13 @@ impl Fleet {
     }
 
     fn sources(&self) -> impl Iterator<Item = &DockerHost> + Send {
-        let is_apart = self.hosts.iter().all(|host| host.docker().is_none());
-        let live = self.live().filter_map(|host| self.hosts[host].docker());
-        live.chain(is_apart.then_some(&self.engine))
+        let live = self.live().filter_map(|host| self.engines.get(&host));
+        live.chain(self.engines.is_empty().then_some(&self.engine))
     }
 
     /// The same content on `host`, under any name, as it was when that name was first asked for.
     async fn copy_on(&self, host: &dyn Host, image: &Image) -> Option<Image> {
-        for name in names(host, image) {
+        for name in host.names_of(image) {
             let found = self.find_on(host, &name, Some(image.platform())).await.ok()?;
             if let Some(found) = found.filter(|found| found.content == image.content) {
                 return Some(found);
@@ -145,7 +138,7 @@ impl Fleet {
 
     /// As [`Self::copy_on`], but as it is now.
     async fn original_on(&self, source: &DockerHost, image: &Image) -> Option<Image> {
-        for name in names(source, image) {
+        for name in source.names_of(image) {
             let found = within(
                 self.deadline,
                 source.name(),
@@ -171,34 +164,26 @@ impl Fleet {
         self.images.found.get(key, finding).await
     }
 
-    fn promised(&self) -> MutexGuard<'_, HashSet<(usize, Digest)>> {
-        self.images.promised.lock().unwrap_or_else(PoisonError::into_inner)
+    fn placing(&self) -> MutexGuard<'_, HashSet<(usize, Digest)>> {
+        self.images.placing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// The names that `image` may have on `host`.
-fn names(host: &dyn Host, image: &Image) -> Vec<String> {
-    let own = host.docker().map(|_| image.name.clone());
-    [Some(image.pinned.clone()), own, host.copy_name(&image.content).ok()]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
-async fn transfer(run: &Run, source: &DockerHost, host: &dyn Host, image: &Image) -> Result<Image> {
+async fn transfer(
+    events: &Events,
+    source: &DockerHost,
+    host: &dyn Host,
+    image: &Image,
+) -> Result<Image> {
     if let Some(published) = source.published_name(image).await?
         && let Ok(copy) = pull_same(host, &published, image).await
     {
         return Ok(copy);
     }
-    let name = host.copy_name(&image.content)?;
-    run.events.send(Event::Notice(format!("moving the image {} to {}", image.name, host.name())));
-    host.receive_image(image, source).await?;
-    let copy = match host.docker() {
-        Some(_) => host.find_image(&name, Some(image.platform())).await?,
-        None => Some(host.pull_image(&name, Some(image.platform())).await?),
-    };
-    same(copy, image, host)
+    // A host that can receive no image is refused before the move is announced.
+    host.copy_name(&image.content)?;
+    events.send(Event::Notice(format!("moving the image {} to {}", image.name, host.name())));
+    same(host.receive_image(image, source).await?, image, host)
 }
 
 async fn pull_same(host: &dyn Host, published: &str, image: &Image) -> Result<Image> {

@@ -1,16 +1,16 @@
-//! Where a job's commands run, and getting a container there even as hosts come and go.
+//! What container a step needs, and getting one even as hosts come and go.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::runner::Purpose;
-use super::step::Step;
-use super::target::Postponed;
 use crate::engine::docker::Existing;
 use crate::engine::host::{Capacity, Container, ContainerSpec, Creator, Image};
 use crate::error::{Fault, Problem};
+use crate::fleet::Fleet;
 use crate::schedule::{Demand, Resources};
+use crate::steps::step::Step;
+use crate::steps::target::Postponed;
 use crate::units;
 
 /// How often work that was cut off starts again on a host that still answers.
@@ -18,16 +18,16 @@ const RESTARTS: u32 = 2;
 pub const CORE_VARIABLES: [&str; 2] = ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"];
 
 #[derive(Clone)]
-pub enum Site {
+pub enum ContainerSource {
     Image(Image),
     /// The user's own container, on the host at this position.
     Existing(usize, Existing),
 }
 
 #[derive(Clone)]
-pub struct Workplace {
-    pub site: Site,
-    /// Set if the image of `site` is only recorded, and has yet to be built.
+pub struct ContainerRequest {
+    pub source: ContainerSource,
+    /// Set if the image of `source` is only recorded, and has yet to be built.
     pub postponed: Option<Arc<Postponed>>,
     pub spec: ContainerSpec,
     pub declared: Resources,
@@ -38,26 +38,27 @@ pub struct Workplace {
 }
 
 /// A container to work in. Dropping it removes the container.
-pub struct Visit {
+pub struct RunningContainer {
     pub container: Box<dyn Container>,
     /// What `MAX_JOBS` was set to, unless the job sets it itself.
     pub compile_jobs: Option<usize>,
 }
 
-impl Workplace {
-    /// The same place, without the job's caches and working folder. What the compiler had to
+impl ContainerRequest {
+    /// The same request, without the job's caches and working folder. What the compiler had to
     /// reserve says nothing of what a test takes.
     pub fn for_test(&self) -> Self {
-        let workdir = matches!(self.site, Site::Image(_)).then(|| "/tmp/vbake-test".into());
+        let workdir =
+            matches!(self.source, ContainerSource::Image(_)).then(|| "/tmp/vbake-test".into());
         let spec = ContainerSpec { workdir, caches: Vec::new(), disk: None, ..self.spec.clone() };
         Self { spec, declared: Resources::default(), expected_memory: 0, ..self.clone() }
     }
 
-    /// The same place, with an image that exists.
-    pub async fn realized(&self, step: &Step) -> Result<Self> {
+    /// The same request, with an image that exists.
+    pub async fn with_built_image(&self, step: &Step) -> Result<Self> {
         let Some(postponed) = &self.postponed else { return Ok(self.clone()) };
         Ok(Self {
-            site: Site::Image(postponed.build(step).await?),
+            source: ContainerSource::Image(postponed.build(step).await?),
             postponed: None,
             ..self.clone()
         })
@@ -65,19 +66,23 @@ impl Workplace {
 
     /// Waits for room, and does `work` in a fresh container. If the host is lost meanwhile, the
     /// work starts again on another.
-    pub async fn enter<T, F>(&self, step: &Step, work: impl Fn(Visit) -> F) -> Result<T>
+    pub async fn with_container<T, F>(
+        &self,
+        step: &Step,
+        work: impl Fn(RunningContainer) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let fleet = &step.run.fleet;
-        let place = self.realized(step).await?;
+        let fleet = step.fleet();
+        let request = self.with_built_image(step).await?;
         let mut restarts = 0;
         let mut last_error = None;
         loop {
-            let demand = place.demand(step).await?;
+            let demand = request.demand(fleet).await?;
             let has_hosts = !demand.hosts.is_empty();
-            let grant = if has_hosts { step.reserve(demand).await? } else { None };
-            let placement = grant.as_ref().map(|grant| &grant.placement);
+            let reservation = if has_hosts { step.reserve(demand).await? } else { None };
+            let placement = reservation.as_ref().map(|reservation| &reservation.placement);
             let Some((host, cores)) = placement.and_then(|it| Some((it.host?, it.cores))) else {
                 return Err(match last_error {
                     Some(error) => error,
@@ -85,15 +90,13 @@ impl Workplace {
                 });
             };
             // A shell may stay open for hours, and would keep other processes waiting.
-            let is_shell =
-                matches!(&step.run.options.purpose, Purpose::Shell(job, _) if job == step.name());
-            let _grant = grant.filter(|_| !is_shell);
-            let visit = async { work(place.visit(step, host, cores).await?).await };
-            let error = match fleet.watched(host, visit).await {
+            let _reservation = reservation.filter(|_| step.terminal().is_none());
+            let working = async { work(request.start(step, host, cores).await?).await };
+            let error = match fleet.while_responsive(host, Box::pin(working)).await {
                 Err(error) if Fault::of(&error) == Fault::Unreachable => error,
                 outcome => return outcome,
             };
-            restarts += u32::from(!fleet.is_lost(&step.run, host).await);
+            restarts += u32::from(!fleet.is_lost(host).await);
             if restarts > RESTARTS || fleet.live().next().is_none() {
                 return Err(error);
             }
@@ -102,27 +105,26 @@ impl Workplace {
         }
     }
 
-    async fn demand(&self, step: &Step) -> Result<Demand> {
-        let fleet = &step.run.fleet;
-        let (hosts, preferred) = match &self.site {
-            Site::Existing(host, _) => (vec![*host], Vec::new()),
-            Site::Image(image) => {
-                let mut hosts = fleet.fit_for(&step.run, &image.content.platform).await?;
+    async fn demand(&self, fleet: &Fleet) -> Result<Demand> {
+        let (hosts, preferred) = match &self.source {
+            ContainerSource::Existing(host, _) => (vec![*host], Vec::new()),
+            ContainerSource::Image(image) => {
+                let mut hosts = fleet.fit_for(&image.content.platform).await?;
                 hosts.retain(|&host| fleet.hosts()[host].lacks(&self.spec).is_none());
                 let preferred =
                     if hosts.len() > 1 { fleet.holding(&hosts, image).await } else { Vec::new() };
                 (hosts, preferred)
             }
         };
-        // A cluster's cores are a limit that the user has set.
         let crowdable = preferred.iter().chain(&hosts).copied();
-        let crowdable = crowdable.filter(|&host| fleet.hosts()[host].docker().is_some()).collect();
+        let crowdable =
+            crowdable.filter(|&host| fleet.hosts()[host].allows_oversubscription()).collect();
         let assumed = Resources::new(1.0, self.expected_memory);
         Ok(Demand { hosts, preferred, crowdable, declared: self.declared, assumed })
     }
 
-    async fn visit(&self, step: &Step, host: usize, share: usize) -> Result<Visit> {
-        let (fleet, store) = (&step.run.fleet, step.store());
+    async fn start(&self, step: &Step, host: usize, share: usize) -> Result<RunningContainer> {
+        let (fleet, store) = (step.fleet(), step.store());
         let engine = &fleet.hosts()[host];
         let usual = engine.usual_cores().filter(|_| self.declared.millicores == 0);
         let cores = self.most_cores.into_iter().chain(usual).fold(share, usize::min);
@@ -141,20 +143,20 @@ impl Workplace {
         spec.env.extend(unset.iter().map(|&name| (name.into(), cores.to_string())));
 
         step.reporter.activity("starting its container");
-        let container = match (&self.site, engine.docker()) {
-            (Site::Image(image), _) => {
-                engine.start(&fleet.place_image(&step.run, host, image).await?, &spec).await?
+        let container = match &self.source {
+            ContainerSource::Image(image) => {
+                engine.start(&fleet.place_image(host, image).await?, &spec).await?
             }
-            (Site::Existing(_, existing), Some(docker)) => docker.borrow(existing, &spec).await?,
-            (Site::Existing(..), None) => {
-                anyhow::bail!("{} has no containers to borrow", engine.name())
-            }
+            ContainerSource::Existing(_, existing) => existing.enter(&spec).await?,
         };
-        Ok(Visit { container, compile_jobs: unset.contains(&CORE_VARIABLES[0]).then_some(cores) })
+        Ok(RunningContainer {
+            container,
+            compile_jobs: unset.contains(&CORE_VARIABLES[0]).then_some(cores),
+        })
     }
 
     async fn why_no_host(&self, step: &Step) -> Result<Problem> {
-        let capacities = step.run.fleet.open(&step.run).await?;
+        let capacities = step.fleet().capacities().await?;
         Ok(match never_fits(&capacities, self.declared) {
             Some((attribute, problem)) => step.blame(attribute, problem),
             None => Problem::unreachable("every host that could run it has been lost")
@@ -163,7 +165,7 @@ impl Workplace {
     }
 }
 
-/// The attribute to blame and why, if no host is as large as `declared`.
+/// The attribute at fault and why, if no host is as large as `declared`.
 pub fn never_fits(
     capacities: &[Option<Capacity>],
     declared: Resources,

@@ -1,16 +1,11 @@
-//! Moves files and output between containers and this machine, streaming all of them.
-
-mod download;
-mod upload;
+//! Streams a command's output into a step's log.
 
 use anyhow::Result;
 use futures::TryStreamExt;
 
-pub use self::download::{Wanted, download};
-pub use self::upload::{Parcel, now, upload, upload_dated};
-use super::step::Step;
 use crate::engine::host::{Command, Container, Output};
 use crate::event::LineBuffer;
+use crate::steps::step::Step;
 
 /// Runs `command` with its output in the step's log, each line after `prefix`, and gives its exit
 /// code.

@@ -1,6 +1,5 @@
 //! One run of a plan: what its steps share, and how their endings become outcomes.
 
-use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -10,12 +9,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::fleet::Fleet;
-use super::step::{Step, Verdict};
+use super::step::{Completion, Step};
 use super::{job, publish, target};
 use crate::bakefile::Kind;
+use crate::engine::connect::Hosts;
 use crate::environment::Environment;
 use crate::event::{Event, Events, Outcome, PlannedStep, StepEvent};
+use crate::fleet::Fleet;
 use crate::plan::{Intent, Node, Plan};
 use crate::schedule::{self, Ending, Graph, OnFailure, SlotRequester, Slots, Task, Worker};
 use crate::store::{History, SharedCaches, Store};
@@ -66,29 +66,27 @@ pub struct Setup {
     pub environment: Environment,
     pub options: Options,
     pub store: Arc<Store>,
-    pub shared: SharedCaches,
-    pub fleet: Fleet,
+    pub shared_caches: SharedCaches,
+    pub hosts: Hosts,
     pub events: Events,
 }
 
-/// What all the steps of a run share.
-pub struct Run {
-    setup: Setup,
+/// What all the steps of a run share. A step reaches it only through the methods of [`Step`].
+pub(super) struct Run {
+    pub plan: Plan,
+    pub environment: Environment,
+    pub options: Options,
+    pub store: Arc<Store>,
+    pub shared_caches: SharedCaches,
+    pub fleet: Fleet,
+    pub events: Events,
     pub began: Instant,
     pub slots: Arc<Slots>,
     pub histories: Vec<History>,
-    pub verdicts: Vec<OnceLock<Verdict>>,
+    pub completions: Vec<OnceLock<Completion>>,
     pub scans: job::Scans,
     pub claims: publish::Claims,
     pub builders: target::Shared,
-}
-
-impl Deref for Run {
-    type Target = Setup;
-
-    fn deref(&self) -> &Setup {
-        &self.setup
-    }
 }
 
 /// Runs the plan until it ends or `interrupt` fires, and gives each step's outcome in plan order.
@@ -99,30 +97,34 @@ pub async fn run(setup: Setup, interrupt: &CancellationToken) -> Result<Vec<Arc<
         expected: history.duration(),
     });
     run.events.send(Event::Planned(planned.collect()));
+    let project = run.environment.working_dir();
     tokio::select! {
-        checked = job::refuse_impossible(&run) => checked?,
+        checked = job::refuse_impossible(&run.plan, &run.histories, &run.fleet, project) => checked?,
         () = interrupt.cancelled() => {}
     }
 
     let steps: Vec<Step> = (0..run.plan.nodes().len()).map(|id| Step::new(&run, id)).collect();
-    let crew = Crew { outcomes: steps.iter().map(|_| OnceLock::new()).collect(), steps };
+    let worker = StepWorker { outcomes: steps.iter().map(|_| OnceLock::new()).collect(), steps };
     let on_failure = match run.options.execution {
         Execution::FailFast => OnFailure::CancelAll,
         Execution::DeferError | Execution::DeferOutput => OnFailure::KeepGoing,
     };
     let work = async {
-        schedule::drive(graph, &run.slots, &crew, on_failure, interrupt).await;
-        crew.publish_deferred(interrupt).await
+        schedule::drive(graph, &run.slots, &worker, on_failure, interrupt).await;
+        worker.publish_deferred(interrupt).await
     };
-    let (outcomes, ()) = tokio::join!(work, run.sweep());
+    let (outcomes, ()) = tokio::join!(work, run.remove_abandoned());
     run.slots.leave_budget();
-    tokio::join!(run.fleet.settle(), interrupt.run_until_cancelled(run.shared.settle()));
+    tokio::join!(
+        run.fleet.finish_cleanup(),
+        interrupt.run_until_cancelled(run.shared_caches.settle())
+    );
     Ok(outcomes)
 }
 
 impl Run {
     fn new(setup: Setup) -> Result<(Arc<Self>, Graph)> {
-        let Setup { plan, environment, options, store, .. } = &setup;
+        let Setup { plan, environment, options, store, shared_caches, hosts, events } = setup;
         let history = |node: &Node| store.history(environment.working_dir(), &node.name);
         let histories = plan.nodes().iter().map(history).collect::<Result<Vec<_>>>()?;
         let tasks = plan.nodes().iter().enumerate().map(|(id, node)| {
@@ -135,15 +137,24 @@ impl Run {
             }
         });
         let graph = Graph::new(tasks.collect());
+        let slots = Slots::new(&graph, options.step_limit);
+        let fleet = Fleet::new(hosts, &environment, slots.clone(), events.clone())?;
+        let is_dry_run = matches!(options.purpose, Purpose::DryRun);
         let run = Self {
+            fleet: if is_dry_run { fleet.for_dry_run() } else { fleet },
             began: Instant::now(),
-            slots: Slots::new(&graph, options.step_limit),
-            verdicts: histories.iter().map(|_| OnceLock::new()).collect(),
+            completions: histories.iter().map(|_| OnceLock::new()).collect(),
             scans: job::Scans::default(),
             claims: publish::Claims::default(),
             builders: target::Shared::default(),
             histories,
-            setup,
+            slots,
+            plan,
+            environment,
+            options,
+            store,
+            shared_caches,
+            events,
         };
         Ok((Arc::new(run), graph))
     }
@@ -153,12 +164,12 @@ impl Run {
     }
 
     /// Removes the containers of runs on this store that died without doing so.
-    async fn sweep(&self) {
+    async fn remove_abandoned(&self) {
         let mut definitions = self.plan.bakefile().steps.values();
         if self.is_dry_run() || !definitions.any(|definition| definition.kind() == Kind::Job) {
             return;
         }
-        let count = self.fleet.sweep(&self.store).await;
+        let count = self.fleet.remove_abandoned(&self.store).await;
         if count > 0 {
             self.events.send(Event::Notice(format!("removing containers of a dead run: {count}")));
         }
@@ -166,15 +177,15 @@ impl Run {
 }
 
 /// The steps, as the scheduler sees them.
-struct Crew {
+struct StepWorker {
     steps: Vec<Step>,
     outcomes: Vec<OnceLock<Arc<Outcome>>>,
 }
 
-impl Worker for Crew {
-    fn start(&self, id: usize, ticket: SlotRequester) -> BoxFuture<'static, bool> {
+impl Worker for StepWorker {
+    fn start(&self, id: usize, requester: SlotRequester) -> BoxFuture<'static, bool> {
         let step = self.steps[id].clone();
-        async move { step.attempt(ticket, Box::pin(super::perform(&step))).await }.boxed()
+        async move { step.execute(requester).await }.boxed()
     }
 
     fn ended(&self, id: usize, ending: Ending) {
@@ -185,20 +196,20 @@ impl Worker for Crew {
     }
 }
 
-impl Crew {
+impl StepWorker {
     /// Writes the outputs that `--execution=defer-output` held back, if no step has failed.
     async fn publish_deferred(&self, interrupt: &CancellationToken) -> Vec<Arc<Outcome>> {
         let mut outcomes: Vec<_> =
             self.outcomes.iter().filter_map(OnceLock::get).cloned().collect();
-        let mut is_sound = outcomes.iter().all(|outcome| outcome.failure.is_none());
+        let mut all_succeeded = outcomes.iter().all(|outcome| outcome.failure.is_none());
         for (step, outcome) in self.steps.iter().zip(&mut outcomes) {
             let outputs = step.take_deferred();
-            if outputs.is_empty() || !is_sound || interrupt.is_cancelled() {
+            if outputs.is_empty() || !all_succeeded || interrupt.is_cancelled() {
                 continue;
             }
             let written = interrupt.run_until_cancelled(step.write_outputs(outputs)).await;
             let ending = written.unwrap_or(Ending::Cancelled);
-            is_sound = ending == Ending::Succeeded;
+            all_succeeded = ending == Ending::Succeeded;
             *outcome = Arc::new(step.outcome(ending));
         }
         outcomes

@@ -11,23 +11,23 @@ use futures::StreamExt;
 use tar::{EntryType, Header};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
+use crate::blocking::blocking;
 use crate::digest::Hashing;
 use crate::engine::host::Container;
 use crate::error::Problem;
 use crate::files::{FileNode, Node, Tree};
-use crate::steps::blocking;
 use crate::store::Store;
 
 const BUFFER: usize = 1 << 18;
 
 /// Files to send.
-pub struct Parcel {
+pub struct FileSet {
     pub files: Arc<Tree>,
     /// The folder that holds them, or none if the store does.
     pub folder: Option<PathBuf>,
 }
 
-impl Parcel {
+impl FileSet {
     pub fn stored(files: Tree) -> Self {
         Self { files: Arc::new(files), folder: None }
     }
@@ -42,25 +42,25 @@ pub fn now() -> u64 {
 pub async fn upload(
     store: &Arc<Store>,
     container: &dyn Container,
-    parcels: Vec<Parcel>,
+    sets: Vec<FileSet>,
 ) -> Result<()> {
-    upload_dated(store, container, parcels, now()).await
+    upload_dated(store, container, sets, now()).await
 }
 
 pub async fn upload_dated(
     store: &Arc<Store>,
     container: &dyn Container,
-    parcels: Vec<Parcel>,
+    sets: Vec<FileSet>,
     modified: u64,
 ) -> Result<()> {
-    if parcels.iter().all(|parcel| parcel.files.is_empty()) {
+    if sets.iter().all(|set| set.files.is_empty()) {
         return Ok(());
     }
-    parcels.iter().try_for_each(|parcel| refuse_host_folders(container, &parcel.files))?;
+    sets.iter().try_for_each(|set| refuse_host_folders(container, &set.files))?;
     let (sending, receiving) = tokio::io::duplex(BUFFER);
     let sending = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(sending));
     let (store, owner) = (store.clone(), container.owner());
-    let packing = blocking(move || Ok(pack(&store, &parcels, owner, modified, sending)));
+    let packing = blocking(move || Ok(pack(&store, &sets, owner, modified, sending)));
     let tar = ReaderStream::with_capacity(receiving, BUFFER).boxed();
     let (packed, sent) = tokio::join!(packing, container.upload(container.workdir(), tar));
     match packed? {
@@ -86,7 +86,7 @@ fn refuse_host_folders(container: &dyn Container, files: &Tree) -> Result<(), Pr
 
 fn pack(
     store: &Store,
-    parcels: &[Parcel],
+    sets: &[FileSet],
     owner: (u32, u32),
     modified: u64,
     out: impl Write,
@@ -103,8 +103,8 @@ fn pack(
     };
     let mut archive = tar::Builder::new(out);
     let mut folders = BTreeSet::new();
-    for parcel in parcels {
-        for (path, node) in parcel.files.iter() {
+    for set in sets {
+        for (path, node) in set.files.iter() {
             // The engine would make a missing folder root's.
             let above = path.match_indices('/').map(|(end, _)| &path[..end]);
             for folder in above.chain((*node == Node::Folder).then_some(path)) {
@@ -120,7 +120,7 @@ fn pack(
                 }
                 Node::File(file) => {
                     let mut header = header(EntryType::Regular, file.mode(), file.size);
-                    archive.append_data(&mut header, path, open(store, parcel, path, file)?)?;
+                    archive.append_data(&mut header, path, open(store, set, path, file)?)?;
                 }
             }
         }
@@ -129,8 +129,8 @@ fn pack(
 }
 
 /// The bytes are checked as they go, or an edit since the scan would be stored under the old key.
-fn open(store: &Store, parcel: &Parcel, path: &str, file: &FileNode) -> io::Result<Box<dyn Read>> {
-    let Some(folder) = &parcel.folder else {
+fn open(store: &Store, set: &FileSet, path: &str, file: &FileNode) -> io::Result<Box<dyn Read>> {
+    let Some(folder) = &set.folder else {
         return Ok(Box::new(store.read(file).map_err(io::Error::other)?));
     };
     let changed = format!("the input `{path}` changed while vbake was running; run again");
