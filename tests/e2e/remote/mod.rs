@@ -5,6 +5,7 @@ mod endpoints;
 mod gateway;
 mod imagetools;
 mod kubernetes;
+mod log;
 mod platforms;
 mod result_cache;
 mod self_signed;
