@@ -51,5 +51,6 @@ install_test_tools() {
     clang-22 clang-tools-22 lld-22 llvm-22 g++-aarch64-linux-gnu qemu-user
   conda_tools tools "docker-buildx mypy ruff shellcheck twine uv wheel" \
     docker-buildx=0.34.1 mypy ruff shellcheck twine uv wheel python=3.11
+  conda_tools cargo-deny cargo-deny cargo-deny=0.19
   conda_tools oldest-python python3.9 python=3.9
 }
