@@ -1,12 +1,14 @@
 //! The connection to a cluster's API server, and what its errors mean.
 
 use anyhow::Result;
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, DynamicObject};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use tokio::sync::OnceCell;
 
 use super::Settings;
+use super::state::ListedPod;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::network::{ErrorClass, root_cause};
@@ -38,11 +40,17 @@ impl Server {
         })
     }
 
-    pub async fn api<K>(&self) -> Result<Api<K>, Problem>
-    where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-    {
-        Ok(Api::default_namespaced(self.client().await?.clone()))
+    /// Objects of the kind `K`, as plain JSON: reading them into their types is slow to compile.
+    pub async fn api<K: Resource<DynamicType = ()>>(&self) -> Result<Api<DynamicObject>, Problem> {
+        Ok(Api::default_namespaced_with(
+            self.client().await?.clone(),
+            &ApiResource::erase::<K>(&()),
+        ))
+    }
+
+    pub async fn pods(&self) -> Result<Api<ListedPod>, Problem> {
+        let kind = ApiResource::erase::<Pod>(&());
+        Ok(Api::default_namespaced_with(self.client().await?.clone(), &kind))
     }
 
     pub fn explain(&self, error: kube::Error) -> Problem {

@@ -60,6 +60,8 @@ impl Description<'_> {
         });
         let life = LONGEST_LIFE.saturating_add(self.spec.timeout.unwrap_or_default());
         json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
             "metadata": { "name": name, "labels": labels },
             "spec": {
                 "backoffLimit": 0,

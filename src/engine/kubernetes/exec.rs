@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
-use kube::api::{AttachParams, AttachedProcess, TerminalSize};
+use kube::api::{Api, AttachParams, AttachedProcess, TerminalSize};
 use tokio::io::AsyncWrite;
 use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
@@ -93,7 +93,7 @@ impl PodHandle {
         parameters: AttachParams,
     ) -> Result<AttachedProcess, Problem> {
         let (server, parameters) = (&self.cluster.server, parameters.container(CONTAINER));
-        let pods = server.api::<Pod>().await?;
+        let pods = Api::<Pod>::default_namespaced(server.client().await?.clone());
         let attached = pods.exec(&self.name, ["/bin/sh", "-c", script], &parameters).await;
         attached.map_err(|error| server.explain(error))
     }

@@ -8,15 +8,15 @@ use futures::StreamExt;
 use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::{DeleteParams, ListParams, WatchEvent, WatchParams};
+use k8s_openapi::api::core::v1::Event;
+use kube::api::{DeleteParams, DynamicObject, ListParams, WatchEvent, WatchParams};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Cluster;
 use super::description::Description;
-use super::state::State;
+use super::state::{ListedPod, State};
 use crate::engine::host::ContainerSpec;
 use crate::error::{Fault, Problem};
 use crate::network::ErrorClass;
@@ -37,7 +37,7 @@ pub struct Submitted {
 impl Submitted {
     pub fn new(cluster: &Cluster, description: &Description<'_>) -> Result<Self> {
         let name = name(&description.spec.creator.step);
-        let job: Job = serde_json::from_value(description.job(&name))?;
+        let job = serde_json::from_value(description.job(&name))?;
         let (sender, state) = watch::channel(State::NoPod);
         let dismissed = CancellationToken::new();
         let life = live(cluster.clone(), name.clone(), job, sender, dismissed.clone());
@@ -98,7 +98,8 @@ impl Submitted {
     async fn last_warning(&self, object: &str) -> Option<String> {
         let selector = format!("involvedObject.name={object},type=Warning");
         let events = self.cluster.server.api::<Event>().await.ok()?;
-        events.list(&ListParams::default().fields(&selector)).await.ok()?.items.pop()?.message
+        let last = events.list(&ListParams::default().fields(&selector)).await.ok()?.items.pop()?;
+        last.data["message"].as_str().map(String::from)
     }
 }
 
@@ -106,7 +107,7 @@ impl Submitted {
 async fn live(
     cluster: Cluster,
     name: String,
-    job: Job,
+    job: DynamicObject,
     state: watch::Sender<State>,
     dismissed: CancellationToken,
 ) {
@@ -156,16 +157,14 @@ async fn changes(
     job: &str,
     has_had_pod: bool,
 ) -> Result<BoxStream<'static, (State, bool)>, Problem> {
-    let (pods, label) = (cluster.server.api::<Pod>().await?, format!("job-name={job}"));
+    let (pods, label) = (cluster.server.pods().await?, format!("job-name={job}"));
     let explain = |error| cluster.server.explain(error);
     let listed = pods.list(&ListParams::default().labels(&label)).await.map_err(explain)?;
     let version = listed.metadata.resource_version.unwrap_or_default();
     let watched =
         pods.watch(&WatchParams::default().labels(&label), &version).await.map_err(explain)?;
 
-    let judge = |pod: &Pod| {
-        (State::of(pod), pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()))
-    };
+    let judge = |pod: &ListedPod| (State::of(pod), pod.spec.node_name.is_some());
     let gone = || (State::lost("its pod was evicted or deleted"), false);
     let first = listed.items.first().map(judge).or(has_had_pod.then(gone));
     let sound =

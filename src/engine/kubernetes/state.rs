@@ -1,10 +1,20 @@
 //! What a pod's status means for its job. The Job itself reads "running" through most of these.
 
-use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use k8s_openapi::api::core::v1::{ContainerState, PodStatus};
+use serde::Deserialize;
 
 use super::description::CONTAINER;
 use crate::error::Problem;
 use crate::network::ErrorClass;
+
+/// A pod, with no more of its specification than is needed.
+pub type ListedPod = kube::api::Object<Placement, PodStatus>;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    pub node_name: Option<String>,
+}
 
 #[derive(Clone, Debug)]
 pub enum State {
@@ -30,7 +40,7 @@ impl State {
         Self::Ended(Problem::unreachable(what))
     }
 
-    pub fn of(pod: &Pod) -> Self {
+    pub fn of(pod: &ListedPod) -> Self {
         let name = pod.metadata.name.clone().unwrap_or_default();
         let status = pod.status.clone().unwrap_or_default();
         let condition = |kind: &str, value: &str| {
@@ -116,8 +126,8 @@ mod tests {
     /// The kubelet of the test beds has cgroup v1 and no pressure, so it never reports these.
     #[test]
     fn pressure_and_a_killed_container_are_told_apart() {
-        let state =
-            |status| State::of(&serde_json::from_value(json!({ "status": status })).unwrap());
+        let pod = |status| json!({ "metadata": {}, "spec": {}, "status": status }).to_string();
+        let state = |status| State::of(&serde_json::from_str(&pod(status)).unwrap());
         let killed = |reason| {
             let state = json!({ "terminated": { "exitCode": 137, "reason": reason } });
             json!([{ "name": "job", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state }])
