@@ -122,7 +122,7 @@ impl Problem {
 }
 
 fn nearest<'a>(misspelt: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // Edit distance is quadratic, and nothing this long is a slip of the fingers.
+    // Edit distance is quadratic, and nothing this long is a typing mistake.
     const LONGEST: usize = 200;
     if misspelt.len() > LONGEST {
         return None;

@@ -35,7 +35,7 @@ const EXAMPLES: &str = "Examples:
   vbake bake --push release        Do what `docker buildx bake` would
 
 Exit codes: 0 success; 1 a step failed; 2 a bad command line or definition; 3 an engine, registry \
-or download was out of reach; 130 interrupted.";
+or download was unreachable; 130 interrupted.";
 
 /// Builds every torch and GPU variant of a project in containers, and assembles one proven wheel.
 #[derive(Parser)]

@@ -48,8 +48,8 @@ impl Combination {
 
     /// Copies the parts to every repository, and only then moves any tag.
     pub async fn push(&self, client: &Client, tags: &[Reference]) -> Result<()> {
-        let mut filled = HashSet::new();
-        for tag in tags.iter().filter(|tag| filled.insert(tag.name())) {
+        let mut repositories = HashSet::new();
+        for tag in tags.iter().filter(|tag| repositories.insert(tag.name())) {
             let missing = self.parts.iter().filter(|part| part.name() != tag.name());
             try_join_all(missing.map(|part| copy(client, part, tag, 0))).await?;
         }

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use futures::future::try_join_all;
 use serde_json::{Value as Json, json};
 
-use super::shape::{ONE_PLATFORM, SEVERAL_PLATFORMS};
+use super::go_type::{ONE_PLATFORM, SEVERAL_PLATFORMS};
 use super::value::Value;
 use super::{Template, describe};
 use crate::registry::{Client, Descriptor, Document, Platform, Reference};
@@ -43,8 +43,8 @@ pub async fn render(
             _ => parts.filter(|(_, part)| key == "image" || *part != json!({})).collect(),
         };
     }
-    let shape = if images.len() > 1 { &SEVERAL_PLATFORMS } else { &ONE_PLATFORM };
-    Ok(template.render(Value::new(&data, shape))?)
+    let go_type = if images.len() > 1 { &SEVERAL_PLATFORMS } else { &ONE_PLATFORM };
+    Ok(template.render(Value::new(&data, go_type))?)
 }
 
 struct Reader<'a> {

@@ -2,9 +2,9 @@
 
 mod combine;
 mod describe;
+mod go_type;
 mod inspect;
 mod request;
-mod shape;
 mod syntax;
 mod template;
 mod value;

@@ -22,9 +22,10 @@ impl Template {
     }
 
     pub(super) fn render(&self, data: Value<'_>) -> Result<String, Problem> {
-        let mut run = Run { variables: vec![("$", data.clone())], output: String::new() };
-        run.nodes(&self.nodes, &data).map_err(in_format)?;
-        Ok(run.output)
+        let mut evaluation =
+            Evaluation { variables: vec![("$", data.clone())], output: String::new() };
+        evaluation.nodes(&self.nodes, &data).map_err(in_format)?;
+        Ok(evaluation.output)
     }
 }
 
@@ -32,12 +33,12 @@ fn in_format(problem: Problem) -> Problem {
     Problem { message: format!("in --format: {problem}"), ..problem }
 }
 
-struct Run<'a> {
+struct Evaluation<'a> {
     variables: Vec<(&'a str, Value<'a>)>,
     output: String,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Evaluation<'a> {
     fn nodes(&mut self, nodes: &'a [Node], dot: &Value<'a>) -> Result<(), Problem> {
         let outer = self.variables.len();
         for node in nodes {
@@ -72,9 +73,9 @@ impl<'a> Run<'a> {
         dot: &Value<'a>,
     ) -> Result<(), Problem> {
         let outer = self.variables.len();
-        let turns =
+        let iterations =
             if kind == Block::Range { value.entries() } else { vec![(value.clone(), value)] };
-        for (key, value) in turns {
+        for (key, value) in iterations {
             self.variables.extend(names.iter().rev().map(String::as_str).zip([value.clone(), key]));
             self.nodes(body, if kind == Block::If { dot } else { &value })?;
             self.variables.truncate(outer);
@@ -157,7 +158,7 @@ fn printf(format: &str, values: &[Value<'_>]) -> Result<String, Problem> {
 mod tests {
     use serde_json::json;
 
-    use super::super::shape::ONE_PLATFORM;
+    use super::super::go_type::ONE_PLATFORM;
     use super::*;
 
     fn render(text: &str) -> String {
@@ -180,15 +181,15 @@ mod tests {
     }
 
     #[test]
-    fn no_jumble_of_words_panics() {
+    fn no_sequence_of_words_panics() {
         let words = "{{ }} {{- -}} ( ) ).Env | , := $ $x . .Image.Config .Env if else end range with \
                      index json printf len \"%\" \"é ` 0 -1 nil /* */";
         let words: Vec<_> = words.split(' ').collect();
         let mut random = fastrand::Rng::with_seed(1);
         let rendered = (0..5000).filter(|_| {
-            let jumble: Vec<_> =
+            let sequence: Vec<_> =
                 (0..random.usize(1..8)).flat_map(|_| random.choice(&words)).copied().collect();
-            !render(&format!("{{{{{}}}}}", jumble.join(" "))).starts_with("in --format")
+            !render(&format!("{{{{{}}}}}", sequence.join(" "))).starts_with("in --format")
         });
         assert!(rendered.count() > 100);
     }

@@ -20,7 +20,7 @@ use crate::error::Problem;
 /// The name under which Docker Hub's login is stored.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 /// Cloud helpers hand out tokens that expire sooner than a long build ends.
-const REMEMBERED_FOR: Duration = Duration::from_secs(300);
+const CACHED_FOR: Duration = Duration::from_secs(300);
 const HELPER_DEADLINE: Duration = Duration::from_secs(120);
 
 /// A login. Fields that do not apply are empty. It has no `Debug`, so that it reaches no log.
@@ -34,26 +34,26 @@ pub struct Credentials {
     pub registry_token: String,
 }
 
-type Remembered = Arc<tokio::sync::Mutex<Option<(Instant, Option<Credentials>)>>>;
+type Cached = Arc<tokio::sync::Mutex<Option<(Instant, Option<Credentials>)>>>;
 
 /// The user's logins. Nothing is read until one is asked for, and clones share what was found.
 #[derive(Clone)]
 pub struct Keychain {
     environment: Arc<Environment>,
-    remembered: Arc<Mutex<HashMap<String, Remembered>>>,
+    cached: Arc<Mutex<HashMap<String, Cached>>>,
 }
 
 impl Keychain {
     pub fn new(environment: &Environment) -> Self {
-        Self { environment: Arc::new(environment.clone()), remembered: Arc::default() }
+        Self { environment: Arc::new(environment.clone()), cached: Arc::default() }
     }
 
     /// The login for `registry`, a host with or without a port, if the user has one.
     pub async fn get(&self, registry: &str) -> Result<Option<Credentials>> {
         let key = key(registry);
-        let slot = self.remembered.lock().expect("no panic").entry(key.into()).or_default().clone();
+        let slot = self.cached.lock().expect("no panic").entry(key.into()).or_default().clone();
         let mut slot = slot.lock().await;
-        if let Some((_, found)) = slot.as_ref().filter(|(at, _)| at.elapsed() < REMEMBERED_FOR) {
+        if let Some((_, found)) = slot.as_ref().filter(|(at, _)| at.elapsed() < CACHED_FOR) {
             return Ok(found.clone());
         }
         let found = self.look_up(key).await?.filter(|found| *found != Credentials::default());
@@ -86,14 +86,14 @@ impl Keychain {
         let helper = config.cred_helpers.as_ref().and_then(|helpers| helpers.get(key));
         Ok(match helper.unwrap_or(&config.creds_store).as_str() {
             "" => stored(&config, key).map(|login| decode(login, key)).transpose()?,
-            helper => self.ask(helper, key).await?,
+            helper => self.ask_helper(helper, key).await?,
         })
     }
 
-    async fn ask(&self, helper: &str, key: &str) -> Result<Option<Credentials>, Problem> {
+    async fn ask_helper(&self, helper: &str, key: &str) -> Result<Option<Credentials>, Problem> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
-        struct Answer {
+        struct HelperOutput {
             username: String,
             secret: String,
         }
@@ -106,12 +106,12 @@ impl Keychain {
         let output = output.map_err(|_| failed("it does not answer"))?;
         let output = output.map_err(|error| failed(&error.to_string()))?;
         if !output.status.success() {
-            let said = [output.stdout, output.stderr].concat();
-            let said = String::from_utf8_lossy(&said);
-            let absent = said.contains("credentials not found");
-            return if absent { Ok(None) } else { Err(failed(said.trim())) };
+            let message = [output.stdout, output.stderr].concat();
+            let message = String::from_utf8_lossy(&message);
+            let absent = message.contains("credentials not found");
+            return if absent { Ok(None) } else { Err(failed(message.trim())) };
         }
-        let Answer { username, secret } = serde_json::from_slice(&output.stdout)
+        let HelperOutput { username, secret } = serde_json::from_slice(&output.stdout)
             .map_err(|_| failed("its answer is not JSON with a `Username` and a `Secret`"))?;
         Ok(Some(match username.as_str() {
             "<token>" => Credentials { identity_token: secret, ..Default::default() },
@@ -199,7 +199,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_damaged_file_is_not_quoted() {
-        let said = login(r#"{"auths": {"a.example": "hunter2"}}"#, &[], "a.example").await;
-        assert!(said.ends_with("is not a Docker configuration: see line 1, column 33"), "{said}");
+        let message = login(r#"{"auths": {"a.example": "hunter2"}}"#, &[], "a.example").await;
+        assert!(
+            message.ends_with("is not a Docker configuration: see line 1, column 33"),
+            "{message}"
+        );
     }
 }

@@ -24,11 +24,11 @@ struct Meta {
 
 #[derive(Deserialize)]
 struct Endpoints {
-    docker: Stored,
+    docker: StoredContext,
 }
 
 #[derive(Deserialize)]
-pub struct Stored {
+pub struct StoredContext {
     #[serde(skip)]
     name: String,
     #[serde(rename = "Host")]
@@ -64,7 +64,7 @@ pub fn exists(name: &str, environment: &Environment) -> bool {
     name == DEFAULT || meta_file(name, environment).is_some()
 }
 
-pub fn load(name: &str, environment: &Environment) -> Result<Stored> {
+pub fn load(name: &str, environment: &Environment) -> Result<StoredContext> {
     let path = meta_file(name, environment).ok_or_else(|| {
         Problem::invalid(format!("there is no Docker context named `{name}`"))
             .hint("check DOCKER_CONTEXT, and `currentContext` in Docker's config.json")
@@ -73,10 +73,10 @@ pub fn load(name: &str, environment: &Environment) -> Result<Stored> {
         Problem::invalid(format!("cannot read the Docker context `{name}`: {error}"))
             .hint(format!("create it again, or mend `{}`", path.display()))
     })?;
-    Ok(Stored { name: name.to_owned(), ..meta.endpoints.docker })
+    Ok(StoredContext { name: name.to_owned(), ..meta.endpoints.docker })
 }
 
-impl Stored {
+impl StoredContext {
     pub fn tls(&self, environment: &Environment) -> Result<Option<Tls>> {
         let folder = folder("tls", &self.name, environment).unwrap_or_default().join("docker");
         let wanted = self.skip_verify || folder.exists();
