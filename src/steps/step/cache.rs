@@ -1,10 +1,11 @@
 //! Whether a step has to work, and why.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tracing::debug;
 
 use super::{OrSkipped, Step, or_skip};
 use crate::digest::Digest;
@@ -12,6 +13,7 @@ use crate::error::Problem;
 use crate::plan::Intent;
 use crate::store::{Existing, KeyParts, Lock, Lookup, Stored};
 
+const LOG: &str = "vbake::cache";
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
 pub enum CacheLookup<'a> {
@@ -75,8 +77,10 @@ impl Step {
     ) -> Result<T> {
         let _alone = self.lock(key).await?;
         if let Some(note) = self.with_store(move |store| store.note(topic, key)).await? {
+            debug!(target: LOG, "hit for the note {topic}/{}", key.short());
             return Ok(note);
         }
+        debug!(target: LOG, "miss for the note {topic}/{}", key.short());
         let note = work.await?;
         self.with_store(move |store| store.save_note(topic, key, &note).map(|()| note)).await
     }
@@ -91,6 +95,7 @@ impl Step {
         let stored = Stored { step: self.name().into(), ..stored };
         let stored =
             self.with_store(move |store| store.save_result(key, &stored).map(|()| stored)).await?;
+        debug!(target: LOG, "stored {}", key.short());
         self.run.shared_caches.offer(key, &stored, Existing::Replace);
         Ok(stored)
     }
@@ -111,6 +116,7 @@ impl Step {
     pub fn start_work(&self, reason: impl Into<String>) -> OrSkipped<()> {
         let reason = reason.into();
         self.may_work(&reason).map(|()| {
+            debug!(target: LOG, "has to work: {reason}");
             let mut state = self.state();
             state.reason = Some(reason);
             state.began.get_or_insert(self.run.began.elapsed());
@@ -136,6 +142,7 @@ impl Step {
                 return Ok(lock);
             }
             if !std::mem::replace(&mut has_waited, true) {
+                debug!(target: LOG, "waits for the lock on {}", key.short());
                 self.unblock_scheduler();
                 self.reporter.activity("waiting for another run or step that is doing the same");
             }
@@ -147,9 +154,8 @@ impl Step {
         let mut lookup = self.look_in_store(key).await?;
         if !matches!(lookup, Lookup::Found(_))
             && !self.node().rebuild
-            && let Some((stored, cache)) = self.run.shared_caches.fetch(key).await
+            && let Some(stored) = self.look_in_shared_caches(key).await
         {
-            self.explain_hit(format!("it was in the result cache {cache}"));
             lookup = Lookup::Found(stored);
         }
         if let Lookup::Found(stored) = &lookup
@@ -164,6 +170,26 @@ impl Step {
         if self.node().rebuild {
             return Ok(Lookup::Absent);
         }
-        self.with_store(move |store| store.result(key)).await
+        let began = Instant::now();
+        let lookup = self.with_store(move |store| store.result(key)).await?;
+        let answer = match lookup {
+            Lookup::Found(_) => "hit",
+            Lookup::Absent => "miss",
+            Lookup::Damaged => "damaged result",
+        };
+        debug!(target: LOG, "{answer} for {} in the store, in {:.1?}", key.short(), began.elapsed());
+        Ok(lookup)
+    }
+
+    async fn look_in_shared_caches(&self, key: Digest) -> Option<Stored> {
+        let (caches, began) = (&self.run.shared_caches, Instant::now());
+        let found = caches.fetch(key).await;
+        if !caches.is_empty() {
+            let (answer, key) = (if found.is_some() { "hit" } else { "miss" }, key.short());
+            debug!(target: LOG, "{answer} for {key} in the result caches, in {:.1?}", began.elapsed());
+        }
+        let (stored, cache) = found?;
+        self.explain_hit(format!("it was in the result cache {cache}"));
+        Some(stored)
     }
 }

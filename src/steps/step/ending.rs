@@ -1,8 +1,11 @@
 //! From a step's start to its outcome, whatever its kind.
 
-use anyhow::{Result, anyhow};
+use std::time::Instant;
 
-use super::{Completion, OrSkipped, Output, Product, Step, StepState};
+use anyhow::{Result, anyhow};
+use tracing::{Instrument, debug, debug_span};
+
+use super::{Completion, LOG, OrSkipped, Output, Product, Step, StepState};
 use crate::error::Problem;
 use crate::event::{Failure, Outcome, Status, log_tail};
 use crate::plan::{Carries, Intent};
@@ -18,7 +21,11 @@ impl Step {
     /// Takes the step from its start to its end. False means that it failed.
     pub(in crate::steps) async fn execute(&self, requester: SlotRequester) -> bool {
         self.requester.get_or_init(|| requester);
-        match self.complete().await {
+        let (span, began) = (debug_span!(target: LOG, "step", name = %self.name()), Instant::now());
+        debug!(target: LOG, parent: &span, "starts");
+        let completion = self.complete().instrument(span.clone()).await;
+        debug!(target: LOG, parent: &span, "ends after {:.1?}", began.elapsed());
+        match completion {
             Ok(completion) => {
                 self.run.completions[self.id].get_or_init(|| completion);
                 true
@@ -140,6 +147,9 @@ impl Step {
             Some(failure) => (Status::Failed, format!("{:#}", failure.error)),
             None => self.status(ending, state),
         };
+        if status == Status::Cached {
+            debug!(target: "vbake::cache", "`{}` is cached: {reason}", self.name());
+        }
         let ended = self.run.began.elapsed();
         let has_worked = state.has_announced || matches!(status, Status::Built | Status::Failed);
         let earlier_log = || {

@@ -6,11 +6,12 @@ mod product;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tracing::debug;
 
 pub use self::cache::CacheLookup;
 pub(crate) use self::product::or_skip;
@@ -29,6 +30,8 @@ use crate::fleet::Fleet;
 use crate::plan::{Intent, Node, Plan};
 use crate::schedule::{Demand, Reservation, SlotRequester};
 use crate::store::{History, SharedCaches, Store};
+
+const LOG: &str = "vbake::step";
 
 /// Writes something that users see, and lists the files among it.
 type Output = BoxFuture<'static, Result<Vec<Artifact>>>;
@@ -182,7 +185,9 @@ impl Step {
             self.run.fleet.capacities().await?;
         }
         self.reporter.activity("waiting for room");
+        let began = Instant::now();
         let Some(reservation) = requester.reserve(demand).await else { return Ok(None) };
+        debug!(target: LOG, "has room after {:.1?}", began.elapsed());
         self.announce(reservation.placement.host);
         Ok(Some(reservation))
     }
@@ -207,6 +212,7 @@ impl Step {
 
     /// Names what the step is at, such as `push`, for the report of a failure.
     pub fn enter_stage(&self, stage: &'static str) {
+        debug!(target: LOG, "enters the stage `{stage}`");
         self.state().stage = Some(stage);
     }
 
@@ -238,7 +244,9 @@ impl Step {
 
     async fn write_output(&self, write: Output) -> Result<()> {
         let before = self.state().stage.replace("output");
+        let began = Instant::now();
         let artifacts = write.await?;
+        debug!(target: LOG, "checked or wrote an output in {:.1?}", began.elapsed());
         let mut state = self.state();
         state.artifacts.extend(artifacts);
         state.stage = before;

@@ -88,6 +88,25 @@ fn each_v_adds_detail_and_rust_log_picks_a_part() {
 }
 
 #[test]
+fn one_v_shows_each_cache_decision_and_the_steps_times() {
+    let project = job(BUSYBOX, r#"run = "true""#);
+    let matrix = format!("matrix -v --result-cache {}", project.outside("shared").display());
+    let first = [
+        r"step\{name=j\}: vbake::cache: miss for \w+ in the store, in \d",
+        r"miss for \w+ in the result caches, in \d",
+        "has to work: it has not been built here before",
+        r"vbake::step: has room after \d",
+        r"stored \w+",
+        r"vbake::step: ends after \d",
+    ];
+    logs(project.run(&matrix).ok(), &first).never_says("TRACE");
+    let again = [r"hit for \w+ in the store", "`j` is cached: nothing has changed"];
+    logs(project.run(&matrix).ok(), &again).never_says("miss for");
+    std::fs::remove_dir_all(project.store()).unwrap();
+    logs(project.run(&matrix).ok(), &[r"hit for \w+ in the result caches"]);
+}
+
+#[test]
 fn the_live_view_makes_way_for_each_line() {
     let project = job(BUSYBOX, r#"run = "sleep 1""#).env("TERM", "xterm").env("SHELL", "/bin/sh");
     let mut script = project.program("script", "--quiet --return /dev/null --command");
