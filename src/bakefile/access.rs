@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::field::Outcome;
+use super::field::Parsed;
 use super::overrides::Overrides;
 use super::{
     Base, Body, Definition, Device, Entitlements, Job, Location, NamedContext, Secret, Target,
@@ -25,7 +25,7 @@ pub fn check(
     overrides: &Overrides,
     granted: &mut Entitlements,
     environment: &Environment,
-) -> Outcome<()> {
+) -> Parsed<()> {
     let mut accesses = Accesses::default();
     accesses.of_body(&step.body, environment);
     for (attribute, access) in accesses.0 {

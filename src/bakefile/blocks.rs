@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::catalog::check_name;
-use super::field::{Outcome, within};
+use super::field::{Parsed, within};
 use super::globals::{Globals, Lazy, label, unknown_in};
 use super::load::Context;
 use super::schema::{self, Form, Spec};
@@ -66,7 +66,7 @@ pub struct Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
-    pub fn new(bodies: &'a [Body], globals: &Globals, context: &Context) -> Outcome<Self> {
+    pub fn new(bodies: &'a [Body], globals: &Globals, context: &Context) -> Parsed<Self> {
         let mut blocks = Self { declarations: Vec::new(), by_name: HashMap::new() };
         let mut room = MOST_STEPS;
         for block in bodies.iter().flat_map(|body| &body.blocks) {
@@ -158,7 +158,7 @@ fn merged<'a>(
     blocks: impl Iterator<Item = (&'a Declaration<'a>, &'a Instance)>,
     spec: &Spec,
     globals: &Globals,
-) -> Outcome {
+) -> Parsed {
     let (mut written, mut kind) = (Vec::new(), None);
     for (declaration, instance) in blocks {
         let index = declaration.written.iter().position(|(written, _)| written.name == spec.name);
@@ -191,7 +191,7 @@ impl<'a> Declaration<'a> {
         room: usize,
         globals: &Globals,
         context: &Context,
-    ) -> Outcome<Self> {
+    ) -> Parsed<Self> {
         let label = label(block)?;
         let specs = keyword.attributes();
         let known: Vec<&str> =
@@ -232,7 +232,7 @@ impl<'a> Declaration<'a> {
         combinations: Vec<Locals>,
         name: Option<&Attribute>,
         globals: &Globals,
-    ) -> Outcome<()> {
+    ) -> Parsed<()> {
         let place = name.map_or(&self.block.place, |name| &name.expr.place);
         let here = |problem: Problem| problem.at(place.clone());
         let mut seen = HashSet::new();
@@ -253,7 +253,7 @@ impl<'a> Declaration<'a> {
         Ok(())
     }
 
-    fn value(&self, instance: &Instance, index: usize, globals: &Globals) -> Outcome {
+    fn value(&self, instance: &Instance, index: usize, globals: &Globals) -> Parsed {
         let (spec, attribute) = self.written[index];
         let work = || match globals.evaluate(&attribute.expr, &instance.locals)? {
             Value::Null(_) => Ok(Value::Null((spec.blank)().ty())),
@@ -268,7 +268,7 @@ impl<'a> Declaration<'a> {
     }
 
     /// The attributes of an instance that are not null.
-    pub fn settings(&self, instance: &Instance, globals: &Globals) -> Outcome<Vec<Setting>> {
+    pub fn settings(&self, instance: &Instance, globals: &Globals) -> Parsed<Vec<Setting>> {
         let mut settings = Vec::with_capacity(self.written.len());
         for (index, (spec, attribute)) in self.written.iter().enumerate() {
             let value = self.value(instance, index, globals)?;
@@ -299,11 +299,7 @@ impl<'a> Declaration<'a> {
 
 /// Every choice of one value from each axis. The axes are in the order of their names, and the
 /// last changes fastest.
-fn combinations(
-    matrix: Option<&Attribute>,
-    room: usize,
-    globals: &Globals,
-) -> Outcome<Vec<Locals>> {
+fn combinations(matrix: Option<&Attribute>, room: usize, globals: &Globals) -> Parsed<Vec<Locals>> {
     let value = matrix.map(|matrix| globals.evaluate(&matrix.expr, &Locals::new())).transpose()?;
     let here = |problem: Problem| problem.at(matrix.map(|matrix| matrix.expr.place.clone()));
     let mut axes = Vec::new();

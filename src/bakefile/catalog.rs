@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::blocks::{Blocks, Declaration, Keyword};
-use super::field::Outcome;
+use super::field::Parsed;
 use super::globals::{Globals, Variable};
 use super::load::Context;
 use super::settings::{Setting, Settings};
@@ -17,12 +17,12 @@ use crate::hcl::{self, Body, Text, Value};
 
 #[derive(Default)]
 pub struct Catalog {
-    pub steps: IndexMap<Text, Step>,
+    pub steps: IndexMap<Text, MergedBlock>,
     pub groups: IndexMap<Text, Group>,
     pub variables: Vec<Variable>,
 }
 
-pub struct Step {
+pub struct MergedBlock {
     pub settings: Settings,
     pub matrix: Option<Variant>,
     /// The header of its last block.
@@ -45,7 +45,7 @@ impl Group {
 }
 
 impl Catalog {
-    pub fn read(files: &[Arc<SourceFile>], context: &Context) -> Outcome<Self> {
+    pub fn read(files: &[Arc<SourceFile>], context: &Context) -> Parsed<Self> {
         let (mut compose_files, mut bodies) = (Vec::new(), Vec::new());
         for file in files {
             match parse(file)? {
@@ -68,12 +68,12 @@ impl Catalog {
         catalog.add_matrix_groups(blocks);
         globals.finish()?;
         if compose_files.is_empty() {
-            catalog.warn_of_idle_flags(context);
+            catalog.warn_of_unused_flags(context);
         }
         Ok(catalog)
     }
 
-    fn warn_of_idle_flags(&self, context: &Context) {
+    fn warn_of_unused_flags(&self, context: &Context) {
         let declared = || self.variables.iter().map(|variable| variable.name.as_str());
         for &name in context.inputs.flags.keys() {
             if !declared().any(|known| known == name || Some(known) == name.strip_suffix("_JSON")) {
@@ -89,7 +89,7 @@ impl Catalog {
         blocks: &Blocks,
         globals: &Globals,
         context: &Context,
-    ) -> Outcome<()> {
+    ) -> Parsed<()> {
         let place = &declaration.block.place;
         for instance in &declaration.instances {
             let written = declaration.settings(instance, globals)?;
@@ -108,14 +108,18 @@ impl Catalog {
             }
             self.merge(
                 &instance.name,
-                Step { settings, matrix: declaration.variant(instance), place: place.clone() },
+                MergedBlock {
+                    settings,
+                    matrix: declaration.variant(instance),
+                    place: place.clone(),
+                },
                 context,
             )?;
         }
         Ok(())
     }
 
-    pub fn merge(&mut self, name: &Text, step: Step, context: &Context) -> Outcome<()> {
+    pub fn merge(&mut self, name: &Text, step: MergedBlock, context: &Context) -> Parsed<()> {
         let Some(earlier) = self.steps.get_mut(name) else {
             self.steps.insert(name.clone(), step);
             return Ok(());
@@ -166,7 +170,7 @@ impl Catalog {
 }
 
 /// The tree of an HCL or JSON file, or nothing for a Compose file.
-fn parse(file: &Arc<SourceFile>) -> Outcome<Option<Body>> {
+fn parse(file: &Arc<SourceFile>) -> Parsed<Option<Body>> {
     let extension =
         Path::new(&file.name).extension().map(|extension| extension.to_ascii_lowercase());
     match extension.as_ref().and_then(|extension| extension.to_str()) {
@@ -220,7 +224,7 @@ fn context_origin<'a>(declaration: &Declaration, blocks: &'a Blocks) -> Option<&
 }
 
 /// Refuses a name that two kinds of block have, but for a target and a group, which buildx allows.
-fn check_namespace(blocks: &Blocks, from_compose: &Catalog) -> Outcome<()> {
+fn check_namespace(blocks: &Blocks, from_compose: &Catalog) -> Parsed<()> {
     let services = from_compose
         .steps
         .iter()
@@ -244,7 +248,7 @@ fn check_namespace(blocks: &Blocks, from_compose: &Catalog) -> Outcome<()> {
     Ok(())
 }
 
-pub fn check_name(name: &str) -> Outcome<()> {
+pub fn check_name(name: &str) -> Parsed<()> {
     if !name.is_empty()
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
     {

@@ -11,7 +11,7 @@ use crate::files::clean_path;
 use crate::hcl::{Entries, Text, Type, Value};
 use crate::units;
 
-pub type Outcome<T = Value> = Result<T, Problem>;
+pub type Parsed<T = Value> = Result<T, Problem>;
 
 /// Reading takes two steps. Every block is brought to its canonical form, in which it is merged
 /// and printed. Only the selected steps are then read, which checks what their values mean.
@@ -20,9 +20,9 @@ pub trait Field: Sized {
     /// For a list of these.
     const REPEATS: Repeats = Repeats::Keep;
 
-    fn read(value: &Value) -> Outcome<Self>;
+    fn read(value: &Value) -> Parsed<Self>;
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         value.to_text().map(Value::String)
     }
 
@@ -36,18 +36,18 @@ pub trait Field: Sized {
     }
 
     /// As [`Self::canonical`], for an entry of a list, which may stand for none or several.
-    fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {
+    fn canonical_entries(value: &Value) -> Parsed<Vec<Value>> {
         Ok(vec![Self::canonical(value)?])
     }
 
     /// As [`Self::read`], for an entry of a list.
-    fn read_entries(value: &Value) -> Outcome<Vec<Self>> {
+    fn read_entries(value: &Value) -> Parsed<Vec<Self>> {
         Ok(vec![Self::read(value)?])
     }
 }
 
 impl Field for String {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let text = value.to_text()?;
         if text.contains('\0') {
             return Err(Problem::invalid("the text holds a null character"));
@@ -57,7 +57,7 @@ impl Field for String {
 }
 
 impl Field for PathBuf {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let path = String::read(value)?;
         match path.strip_prefix("cwd://") {
             Some(local) => Ok(clean_path(local).into()),
@@ -71,11 +71,11 @@ impl Field for PathBuf {
 }
 
 impl Field for bool {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         value.to_bool()
     }
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         value.to_bool().map(Value::Bool)
     }
 
@@ -90,12 +90,12 @@ impl Field for bool {
 
 /// A count.
 impl Field for u32 {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let count = value.to_integer()?;
         count.try_into().map_err(|_| Problem::invalid(format!("{count} is negative or too large")))
     }
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         value.to_integer().map(Value::from)
     }
 
@@ -106,32 +106,32 @@ impl Field for u32 {
 
 /// An amount above zero.
 impl Field for f64 {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let amount = value.to_number()?.to_float();
         let usable = amount > 0.0 && amount.is_finite();
         usable.then_some(amount).ok_or_else(|| Problem::invalid("expected a number above zero"))
     }
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         value.to_number().map(Value::from)
     }
 }
 
 /// A size in bytes.
 impl Field for u64 {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         units::parse_size(&value.to_text()?)
     }
 }
 
 impl Field for Duration {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         units::parse_duration(&value.to_text()?)
     }
 }
 
 impl Field for Digest {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         value.to_text()?.parse().map_err(|error| Problem::invalid(format!("{error}")))
     }
 }
@@ -140,11 +140,11 @@ impl<T: Field> Field for Option<T> {
     const FORM: Form = T::FORM;
     const REPEATS: Repeats = T::REPEATS;
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         if value.is_null() { Ok(None) } else { T::read(value).map(Some) }
     }
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         T::canonical(value)
     }
 
@@ -161,11 +161,11 @@ impl<T: Field> Field for Vec<T> {
     const FORM: Form = Form::List;
     const REPEATS: Repeats = T::REPEATS;
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         each_entry(value, T::read_entries)
     }
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         let entries = each_entry(value, T::canonical_entries)?;
         let all_text = entries.iter().all(|entry| entry.as_text().is_some());
         Ok(if all_text { Value::strings(entries) } else { Value::tuple(entries) })
@@ -177,13 +177,13 @@ impl<T: Field> Field for Vec<T> {
 
     fn blank() -> Value {
         match T::REPEATS {
-            Repeats::Keep => Value::Null(Type::List(Type::String.into())),
+            Repeats::OnResolved => Value::Null(Type::List(Type::String.into())),
             _ => Value::tuple(Vec::new()),
         }
     }
 }
 
-fn each_entry<T>(list: &Value, each: fn(&Value) -> Outcome<Vec<T>>) -> Outcome<Vec<T>> {
+fn each_entry<T>(list: &Value, each: fn(&Value) -> Parsed<Vec<T>>) -> Parsed<Vec<T>> {
     let entries = list.items().ok_or_else(|| {
         let problem = list.mismatch("a list");
         if list.as_text().is_some() { problem.hint("put it in brackets: `[…]`") } else { problem }
@@ -199,14 +199,14 @@ fn each_entry<T>(list: &Value, each: fn(&Value) -> Outcome<Vec<T>>) -> Outcome<V
 impl<T: Field> Field for BTreeMap<String, T> {
     const FORM: Form = Form::Map;
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let present = entries(value)?.iter().filter(|(_, value)| !value.is_null());
         present
             .map(|(key, value)| Ok((key.to_string(), T::read(value).map_err(within(key))?)))
             .collect()
     }
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         let entries = map_entries(value, |key, value| {
             Ok((key.into(), if value.is_null() { T::blank() } else { T::canonical(value)? }))
         })?;
@@ -226,14 +226,14 @@ impl<T: Field> Field for BTreeMap<String, T> {
     }
 }
 
-pub fn entries(value: &Value) -> Outcome<&Entries> {
+pub fn entries(value: &Value) -> Parsed<&Entries> {
     value.entries().ok_or_else(|| value.mismatch("a map such as `{ key = \"value\" }`"))
 }
 
 pub fn map_entries(
     map: &Value,
-    each: impl Fn(&str, &Value) -> Outcome<(Text, Value)>,
-) -> Outcome<Entries> {
+    each: impl Fn(&str, &Value) -> Parsed<(Text, Value)>,
+) -> Parsed<Entries> {
     entries(map)?.iter().map(|(key, value)| each(key, value).map_err(within(key))).collect()
 }
 
@@ -250,7 +250,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Runs `read`, and refuses any key that it did not ask for.
-    pub fn read<T>(value: &'a Value, read: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    pub fn read<T>(value: &'a Value, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         let entries = value.entries().ok_or_else(|| value.mismatch("an object"))?;
         let mut record = Self { entries, known: Vec::new() };
         let result = read(&mut record)?;
@@ -262,7 +262,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub fn get<T: Field>(&mut self, key: &'static str) -> Outcome<T> {
+    pub fn get<T: Field>(&mut self, key: &'static str) -> Parsed<T> {
         self.get_with(key, |value| Ok(value.clone()))
     }
 
@@ -270,8 +270,8 @@ impl<'a> Record<'a> {
     pub fn get_with<T: Field>(
         &mut self,
         key: &'static str,
-        canonical: fn(&Value) -> Outcome,
-    ) -> Outcome<T> {
+        canonical: fn(&Value) -> Parsed,
+    ) -> Parsed<T> {
         self.known.push(key);
         match self.entries.get(key).filter(|value| !value.is_null()) {
             Some(value) => canonical(value).and_then(|value| T::read(&value)).map_err(within(key)),
@@ -283,12 +283,12 @@ impl<'a> Record<'a> {
 }
 
 /// The canonical form of a `T` that is printed the way it was written.
-pub fn as_written<T: Field>(value: &Value) -> Outcome {
+pub fn as_written<T: Field>(value: &Value) -> Parsed {
     T::read(value).map(|_| value.clone())
 }
 
 /// Picks the choice that `value` names.
-pub fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Outcome<T> {
+pub fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Parsed<T> {
     let text = value.to_text()?;
     let chosen = choices.iter().find(|(name, _)| **name == *text);
     chosen.map(|(_, choice)| *choice).ok_or_else(|| {
@@ -298,7 +298,7 @@ pub fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Outcome<T> {
 }
 
 /// A list of strings, for which one string may stand.
-pub fn one_or_many(value: &Value) -> Outcome {
+pub fn one_or_many(value: &Value) -> Parsed {
     match value.items() {
         Some(_) => Vec::<String>::canonical(value),
         None => Ok(Value::strings([String::canonical(value)?])),
@@ -306,7 +306,7 @@ pub fn one_or_many(value: &Value) -> Outcome {
 }
 
 /// A clean path that stays inside the folder in which it is placed.
-pub fn inner_path(value: &Value) -> Outcome {
+pub fn inner_path(value: &Value) -> Parsed {
     let written = String::read(value)?;
     let path = clean_path(&written);
     if path.starts_with('/') || path == ".." || path.starts_with("../") {
@@ -317,7 +317,7 @@ pub fn inner_path(value: &Value) -> Outcome {
 }
 
 /// A map from inner folders to what `placed` accepts.
-pub fn folders(value: &Value, placed: fn(&Value) -> Outcome) -> Outcome {
+pub fn folders(value: &Value, placed: fn(&Value) -> Parsed) -> Parsed {
     let folders = map_entries(value, |folder, names| {
         let names = if names.is_null() { Value::NULL } else { placed(names)? };
         Ok((inner_path(&Value::verbatim(folder))?.to_text()?, names))

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::field::Outcome;
+use super::field::Parsed;
 use super::files::read_file;
 use super::globals::{required, unknown_in};
 use super::load::Context;
@@ -19,7 +19,7 @@ const OF_THIS_MACHINE: [&str; 3] = ["file", "fileexists", "homedir"];
 pub fn declare<'a>(
     blocks: IndexMap<&'a str, &'a Block>,
     context: &Context,
-) -> Outcome<Functions<'a>> {
+) -> Parsed<Functions<'a>> {
     let mut functions = Functions::new();
     for (name, block) in blocks {
         if let Some(problem) =
@@ -40,7 +40,7 @@ pub fn declare<'a>(
                 .ok_or_else(not_a_list)?
                 .iter()
                 .map(parameter)
-                .collect::<Outcome<_>>()?,
+                .collect::<Parsed<_>>()?,
             variadic: block
                 .body
                 .attribute("variadic_params")
@@ -53,7 +53,7 @@ pub fn declare<'a>(
     Ok(functions)
 }
 
-fn parameter(expr: &Expr) -> Outcome<Text> {
+fn parameter(expr: &Expr) -> Parsed<Text> {
     let not_a_name = || Problem::invalid("expected a name, without quotes").at(expr.place.clone());
     expr.keyword().map(Text::from).ok_or_else(not_a_name)
 }
@@ -63,7 +63,7 @@ pub fn check(
     functions: &Functions,
     is_global: impl Fn(&str) -> bool,
     context: &Context,
-) -> Outcome<()> {
+) -> Parsed<()> {
     let mut checker =
         Checker { functions, is_global: &is_global, context, finished: HashMap::new() };
     functions.keys().try_for_each(|name| checker.check(name))
@@ -77,7 +77,7 @@ struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    fn check(&mut self, name: &'a str) -> Outcome<()> {
+    fn check(&mut self, name: &'a str) -> Parsed<()> {
         let function = match (self.functions.get(name), self.finished.get(name)) {
             (_, Some(true)) => return Ok(()),
             (_, Some(false)) => {
@@ -118,7 +118,7 @@ pub fn undefined(name: &str, functions: &Functions) -> Problem {
 }
 
 /// Calls `name`, if it is a function that looks at this machine.
-pub fn call(name: &str, arguments: &[Value], context: &Context) -> Option<Outcome> {
+pub fn call(name: &str, arguments: &[Value], context: &Context) -> Option<Parsed> {
     if let Err(limit) = context.budget.spend_steps(500) {
         return Some(Err(limit));
     }
@@ -139,7 +139,7 @@ pub fn call(name: &str, arguments: &[Value], context: &Context) -> Option<Outcom
     })
 }
 
-fn look_at(name: &str, read: bool, context: &Context) -> Outcome {
+fn look_at(name: &str, read: bool, context: &Context) -> Parsed {
     context.entitlements.borrow().check_read(Path::new(name))?;
     let path = context.environment.working_dir().join(name);
     if !read {

@@ -7,7 +7,7 @@ use std::cell::{OnceCell, RefCell};
 use indexmap::IndexMap;
 
 use super::blocks::{Blocks, Keyword};
-use super::field::Outcome;
+use super::field::Parsed;
 use super::functions;
 use super::load::Context;
 use super::variables::{declared_type, overridden};
@@ -22,7 +22,7 @@ use crate::hcl::{
 pub struct Lazy(RefCell<Option<Option<Value>>>);
 
 impl Lazy {
-    pub fn get(&self, name: impl FnOnce() -> String, work: impl FnOnce() -> Outcome) -> Outcome {
+    pub fn get(&self, name: impl FnOnce() -> String, work: impl FnOnce() -> Parsed) -> Parsed {
         match self.0.replace(Some(None)) {
             Some(Some(value)) => Ok(value),
             Some(None) => Err(Problem::invalid(format!("`{}` depends on itself", name()))),
@@ -57,7 +57,7 @@ pub struct Globals<'a> {
 }
 
 impl<'a> Globals<'a> {
-    pub fn new(bodies: &'a [Body], context: &'a Context<'a>) -> Outcome<Self> {
+    pub fn new(bodies: &'a [Body], context: &'a Context<'a>) -> Parsed<Self> {
         let mut globals = IndexMap::<&str, Global>::new();
         let mut functions = IndexMap::new();
         for block in bodies.iter().flat_map(|body| &body.blocks) {
@@ -83,12 +83,12 @@ impl<'a> Globals<'a> {
         self.globals.contains_key(name) || self.context.built_in(name).is_some()
     }
 
-    pub fn evaluate(&self, expr: &Expr, locals: &Locals) -> Outcome {
+    pub fn evaluate(&self, expr: &Expr, locals: &Locals) -> Parsed {
         Ok(Evaluator::new(self, locals.clone()).value(expr)?)
     }
 
     /// Evaluates and validates every variable.
-    pub fn variables(&self) -> Outcome<Vec<Variable>> {
+    pub fn variables(&self) -> Parsed<Vec<Variable>> {
         let mut variables = Vec::new();
         for (name, global) in &self.globals {
             let Some(block) = global.variable else { continue };
@@ -114,16 +114,16 @@ impl<'a> Globals<'a> {
     }
 
     /// Evaluates the global attributes that nothing has needed, since they may hold errors too.
-    pub fn finish(&self) -> Outcome<()> {
+    pub fn finish(&self) -> Parsed<()> {
         self.globals.iter().try_for_each(|(name, global)| self.value(name, global).map(drop))
     }
 
-    fn cast<T>(&self, expr: &Expr, cast: fn(&Value) -> Outcome<T>) -> Outcome<T> {
+    fn cast<T>(&self, expr: &Expr, cast: fn(&Value) -> Parsed<T>) -> Parsed<T> {
         cast(&self.evaluate(expr, &Locals::new())?)
             .map_err(|problem| problem.at(expr.place.clone()))
     }
 
-    fn check_variable(&self, name: &str, block: &Block) -> Outcome<()> {
+    fn check_variable(&self, name: &str, block: &Block) -> Parsed<()> {
         for problem in unknown_in(block, &["default", "type", "description"], &["validation"]) {
             self.context.warn(problem);
         }
@@ -142,7 +142,7 @@ impl<'a> Globals<'a> {
         Ok(())
     }
 
-    fn value(&self, name: &str, global: &Global) -> Outcome {
+    fn value(&self, name: &str, global: &Global) -> Parsed {
         global.value.get(
             || name.to_owned(),
             || {
@@ -207,7 +207,7 @@ impl Scope for Globals<'_> {
         self.functions.get(name)
     }
 
-    fn call(&self, name: &str, arguments: &[Value]) -> Outcome {
+    fn call(&self, name: &str, arguments: &[Value]) -> Parsed {
         functions::call(name, arguments, self.context)
             .unwrap_or_else(|| Err(functions::undefined(name, &self.functions)))
     }
@@ -218,7 +218,7 @@ impl Scope for Globals<'_> {
 }
 
 /// The one label of a block.
-pub fn label(block: &Block) -> Outcome<&str> {
+pub fn label(block: &Block) -> Parsed<&str> {
     match &block.labels[..] {
         [label] => Ok(label),
         _ => Err(Problem::invalid(format!("a `{}` block takes one name", block.keyword))
@@ -227,7 +227,7 @@ pub fn label(block: &Block) -> Outcome<&str> {
     }
 }
 
-pub fn required<'a>(block: &'a Block, name: &str) -> Outcome<&'a Attribute> {
+pub fn required<'a>(block: &'a Block, name: &str) -> Parsed<&'a Attribute> {
     let missing = || {
         Problem::invalid(format!("a `{}` block needs `{name}`", block.keyword))
             .at(block.place.clone())

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::catalog::{Catalog, Step};
-use super::field::Outcome;
+use super::catalog::{Catalog, MergedBlock};
+use super::field::Parsed;
 use super::load::Context;
 use super::overrides::Overrides;
 use super::settings::Settings;
@@ -31,12 +31,12 @@ impl<'a> Inheritance<'a> {
         Self { catalog, overrides, context, ancestors: HashMap::new(), cut: false }
     }
 
-    pub fn resolve(&mut self, name: &'a str, step: &'a Step) -> Outcome<Settings> {
+    pub fn resolve(&mut self, name: &'a str, step: &'a MergedBlock) -> Parsed<Settings> {
         if let Some(Some(known)) = self.ancestors.get(name) {
             return Ok(Settings::clone(known));
         }
         self.ancestors.insert(name, None);
-        let settings = self.work_out(name, step);
+        let settings = self.combine(name, step);
         self.ancestors.remove(name);
         if std::mem::take(&mut self.cut) || settings.is_err() {
             self.ancestors = HashMap::new();
@@ -44,7 +44,7 @@ impl<'a> Inheritance<'a> {
         settings
     }
 
-    fn work_out(&mut self, name: &str, step: &'a Step) -> Outcome<Settings> {
+    fn combine(&mut self, name: &str, step: &'a MergedBlock) -> Parsed<Settings> {
         let budget = &self.context.budget;
         let mut settings = Settings::new(step.settings.kind);
         for parent in step.settings.items("inherits").iter().filter_map(Value::as_str) {
@@ -64,7 +64,7 @@ impl<'a> Inheritance<'a> {
     }
 
     /// Nothing, for a target that closes a cycle: buildx leaves such a one out.
-    fn ancestor(&mut self, name: &'a str, heir: &Step) -> Outcome<Option<Rc<Settings>>> {
+    fn ancestor(&mut self, name: &'a str, heir: &MergedBlock) -> Parsed<Option<Rc<Settings>>> {
         let kind = heir.settings.kind;
         let Some(step) = self.catalog.steps.get(name).filter(|step| step.settings.kind == kind)
         else {
@@ -86,7 +86,7 @@ impl<'a> Inheritance<'a> {
             }
             None => {
                 self.ancestors.insert(name, None);
-                let settings = Some(Rc::new(self.work_out(name, step)?));
+                let settings = Some(Rc::new(self.combine(name, step)?));
                 self.ancestors.insert(name, settings.clone());
                 Ok(settings)
             }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Kind;
 use super::catalog::{Catalog, Group};
-use super::field::Outcome;
+use super::field::Parsed;
 use super::globals::Variable;
 use super::resolver::Resolver;
 use super::settings::Settings;
@@ -40,7 +40,7 @@ impl<'a> From<&'a Group> for PrintedGroup<'a> {
 }
 
 /// The resolved steps, as a JSON definition whose `default` group has the `chosen` names.
-pub fn definition(chosen: &[&str], resolved: &Resolver, catalog: &Catalog) -> Outcome<String> {
+pub fn definition(chosen: &[&str], resolved: &Resolver, catalog: &Catalog) -> Parsed<String> {
     let referenced = resolved.groups.keys().map(|name| (*name, &catalog.groups[*name]));
     let groups =
         resolved.requested.groups.iter().map(|(name, group)| (*name, *group)).chain(referenced);
@@ -66,7 +66,7 @@ pub fn definition(chosen: &[&str], resolved: &Resolver, catalog: &Catalog) -> Ou
     json(&Printed { group, target: others.remove(&Kind::Target).unwrap_or_default(), others })
 }
 
-fn json(value: &impl Serialize) -> Outcome<String> {
+fn json(value: &impl Serialize) -> Parsed<String> {
     let mut text =
         serde_json::to_string_pretty(value).map_err(|error| Problem::failed(error.to_string()))?;
     // Go escapes these, and scripts may compare the output byte for byte.
@@ -79,7 +79,7 @@ fn json(value: &impl Serialize) -> Outcome<String> {
 }
 
 /// Answers `--list`, whose value is `TYPE` or `type=TYPE,format=FORMAT`.
-pub fn list(wanted: &str, catalog: &Catalog) -> Outcome<String> {
+pub fn list(wanted: &str, catalog: &Catalog) -> Parsed<String> {
     let (mut what, mut format) = (wanted.to_owned(), "table".to_owned());
     for (key, value) in if wanted.contains(['=', ',']) { csv_pairs(wanted)? } else { Vec::new() } {
         match key.trim().to_lowercase().as_str() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::field::Outcome;
+use super::field::Parsed;
 use super::overrides::Overrides;
 use super::resolver::Resolver;
 use super::text::switch;
@@ -52,7 +52,7 @@ pub enum Fallback {
 pub type Warned<T> = (T, Vec<Problem>);
 
 impl Request {
-    pub fn load(&self, environment: &Environment) -> Outcome<Warned<Bakefile>> {
+    pub fn load(&self, environment: &Environment) -> Parsed<Warned<Bakefile>> {
         self.select(environment, |chosen, overrides, catalog, context| {
             let mut steps = BTreeMap::new();
             let mut keep = |step: Definition| drop(steps.insert(step.name.clone(), step));
@@ -82,14 +82,14 @@ impl Request {
         })
     }
 
-    pub fn print(&self, environment: &Environment) -> Outcome<Warned<String>> {
+    pub fn print(&self, environment: &Environment) -> Parsed<Warned<String>> {
         self.select(environment, |chosen, overrides, catalog, context| {
             let resolved = Resolver::resolve(chosen, catalog, overrides, context, &mut drop)?;
             listing::definition(chosen, &resolved, catalog)
         })
     }
 
-    pub fn list(&self, wanted: &str, environment: &Environment) -> Outcome<Warned<String>> {
+    pub fn list(&self, wanted: &str, environment: &Environment) -> Parsed<Warned<String>> {
         self.read(environment, |catalog, _| listing::list(wanted, catalog))
     }
 
@@ -97,8 +97,8 @@ impl Request {
     fn select<T>(
         &self,
         environment: &Environment,
-        then: impl FnOnce(&[&str], &Overrides, &Catalog, &Context) -> Outcome<T>,
-    ) -> Outcome<Warned<T>> {
+        then: impl FnOnce(&[&str], &Overrides, &Catalog, &Context) -> Parsed<T>,
+    ) -> Parsed<Warned<T>> {
         let shorthands = self.shorthands.overrides()?;
         self.read(environment, |catalog, context| {
             let chosen = selection::chosen(&self.names, self.fallback, catalog)?;
@@ -111,8 +111,8 @@ impl Request {
     fn read<T>(
         &self,
         environment: &Environment,
-        then: impl FnOnce(&Catalog, &Context) -> Outcome<T>,
-    ) -> Outcome<Warned<T>> {
+        then: impl FnOnce(&Catalog, &Context) -> Parsed<T>,
+    ) -> Parsed<Warned<T>> {
         if self.files.is_empty() {
             let hint = format!("name one with `-f`, or write one of {}", DEFAULT_FILES.join(", "));
             return Err(Problem::invalid("there is no definition in this folder").hint(hint));
@@ -137,7 +137,7 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    fn new(request: &'a Request, environment: &'a Environment) -> Outcome<Self> {
+    fn new(request: &'a Request, environment: &'a Environment) -> Parsed<Self> {
         Ok(Self {
             request,
             environment,

@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 
 use super::Kind;
-use super::catalog::{Catalog, Step};
-use super::field::Outcome;
+use super::catalog::{Catalog, MergedBlock};
+use super::field::Parsed;
 use super::kinds::{load_output, push_output, redirect_secret};
 use super::load::Context;
 use super::pattern::Pattern;
@@ -38,14 +38,14 @@ impl<'a> Overrides<'a> {
         shorthands: &'a [String],
         catalog: &Catalog,
         context: &'a Context,
-    ) -> Outcome<Self> {
+    ) -> Parsed<Self> {
         let mut overrides = Vec::new();
         for (index, text) in set.iter().chain(shorthands).enumerate() {
-            let Some(mut parsed) = Override::parse(text, context).map_err(blame(text))? else {
+            let Some(mut parsed) = Override::parse(text, context).map_err(in_flag(text))? else {
                 continue;
             };
             if index < set.len() {
-                parsed.check(catalog, context).map_err(blame(text))?;
+                parsed.check(catalog, context).map_err(in_flag(text))?;
             }
             overrides.push(parsed);
         }
@@ -55,17 +55,17 @@ impl<'a> Overrides<'a> {
     pub fn apply(
         &self,
         name: &str,
-        step: &Step,
+        step: &MergedBlock,
         settings: &mut Settings,
         context: &Context,
-    ) -> Outcome<()> {
+    ) -> Parsed<()> {
         let mut by_key = IndexMap::<_, Vec<&Override>>::new();
         context.budget.spend_steps(self.0.len())?;
         for each in self.0.iter().filter(|each| each.concerns(name, step)) {
             if has_key(settings.kind, each.key) {
                 by_key.entry((each.key, each.entry)).or_default().push(each);
             } else if !each.known {
-                return Err(blame(each.text)(unknown_key(settings.kind, each.key)));
+                return Err(in_flag(each.text)(unknown_key(settings.kind, each.key)));
             }
         }
         by_key
@@ -76,7 +76,7 @@ impl<'a> Overrides<'a> {
                 Some(spec) => last.set(spec, same_key, settings, context),
                 None => last.adjust(settings),
             };
-            applied.map_err(blame(last.text))?;
+            applied.map_err(in_flag(last.text))?;
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl<'a> Overrides<'a> {
 
 impl<'a> Override<'a> {
     /// Yields nothing for `args.NAME` without a value, if the environment has none either.
-    fn parse(text: &'a str, context: &'a Context) -> Outcome<Option<Self>> {
+    fn parse(text: &'a str, context: &'a Context) -> Parsed<Option<Self>> {
         let (path, value) =
             text.split_once('=').map_or((text, None), |(path, value)| (path, Some(value)));
         let mut parts = path.strip_suffix('+').unwrap_or(path).splitn(3, '.');
@@ -122,14 +122,14 @@ impl<'a> Override<'a> {
     }
 
     /// The label of a matrix stands for its variants, except for targets, where buildx refuses it.
-    fn concerns(&self, name: &str, step: &Step) -> bool {
+    fn concerns(&self, name: &str, step: &MergedBlock) -> bool {
         let is_label =
             step.matrix.as_ref().is_some_and(|variant| variant.label == self.pattern.text());
         self.pattern.matches(name) || is_label && step.settings.kind != Kind::Target
     }
 
     /// Finds out whether the pattern and the key fit any step.
-    fn check(&mut self, catalog: &Catalog, context: &Context) -> Outcome<()> {
+    fn check(&mut self, catalog: &Catalog, context: &Context) -> Parsed<()> {
         context.budget.spend(catalog.steps.len())?;
         let matched = catalog.steps.iter().filter(|(name, step)| self.concerns(name, step));
         let mut kinds = matched.map(|(_, step)| step.settings.kind).peekable();
@@ -143,7 +143,7 @@ impl<'a> Override<'a> {
             });
         };
         self.known = kinds.any(|kind| has_key(kind, self.key));
-        match blame(self.text)(unknown_key(first, self.key)) {
+        match in_flag(self.text)(unknown_key(first, self.key)) {
             _ if self.known => {}
             // buildx objects only if the target is selected.
             problem if first == Kind::Target => context.warn(problem),
@@ -159,7 +159,7 @@ impl<'a> Override<'a> {
         same_key: &[&Self],
         settings: &mut Settings,
         context: &Context,
-    ) -> Outcome<()> {
+    ) -> Parsed<()> {
         let value = match spec.form {
             Form::Single if (spec.blank)().ty() == Type::Bool => {
                 Value::Bool(parse_bool(self.value)?)
@@ -182,7 +182,7 @@ impl<'a> Override<'a> {
         settings.combine(Setting { spec, value, place }, append, &context.budget)
     }
 
-    fn adjust(&self, settings: &mut Settings) -> Outcome<()> {
+    fn adjust(&self, settings: &mut Settings) -> Parsed<()> {
         let (attribute, entries) = match self.key {
             "push" => ("output", push_output(settings.items("output"), parse_bool(self.value)?)),
             "load" if !parse_bool(self.value)? => return Ok(()),
@@ -227,7 +227,7 @@ fn needs_entry(key: &str) -> Problem {
         .hint(format!("write `PATTERN.{key}.NAME=VALUE`"))
 }
 
-fn blame(text: &str) -> impl Fn(Problem) -> Problem {
+fn in_flag(text: &str) -> impl Fn(Problem) -> Problem {
     // The value may be a secret.
     let key = text.split('=').next().unwrap_or_default();
     move |problem| Problem { message: format!("--set {key}: {problem}"), ..problem }

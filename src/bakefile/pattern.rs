@@ -7,10 +7,10 @@ use crate::error::Problem;
 
 pub struct Pattern<'a> {
     text: &'a str,
-    parts: Vec<Part>,
+    parts: Vec<Token>,
 }
 
-enum Part {
+enum Token {
     Star,
     /// One character that is in one of the ranges, or with `false` in none.
     One(bool, Vec<RangeInclusive<char>>),
@@ -22,11 +22,11 @@ impl<'a> Pattern<'a> {
         let mut parts = Vec::new();
         while let Some(c) = rest.next() {
             let part = match c {
-                '*' => Some(Part::Star),
-                '?' => Some(Part::One(false, Vec::new())),
+                '*' => Some(Token::Star),
+                '?' => Some(Token::One(false, Vec::new())),
                 '[' => class(&mut rest),
-                '\\' => rest.next().map(|c| Part::One(true, vec![c..=c])),
-                _ => Some(Part::One(true, vec![c..=c])),
+                '\\' => rest.next().map(|c| Token::One(true, vec![c..=c])),
+                _ => Some(Token::One(true, vec![c..=c])),
             };
             parts.push(
                 part.ok_or_else(|| Problem::invalid(format!("`{text}` is not a valid pattern")))?,
@@ -47,8 +47,8 @@ impl<'a> Pattern<'a> {
         loop {
             match (self.parts.get(part), name.as_bytes().get(at).copied().map(char::from)) {
                 (None, None) => return true,
-                (Some(Part::Star), _) => (retry, part) = (Some((part, at + 1)), part + 1),
-                (Some(Part::One(inside, ranges)), Some(c))
+                (Some(Token::Star), _) => (retry, part) = (Some((part, at + 1)), part + 1),
+                (Some(Token::One(inside, ranges)), Some(c))
                     if ranges.iter().any(|range| range.contains(&c)) == *inside =>
                 {
                     (part, at) = (part + 1, at + 1);
@@ -63,7 +63,7 @@ impl<'a> Pattern<'a> {
 }
 
 /// What follows a `[`, through its `]`.
-fn class(rest: &mut Chars) -> Option<Part> {
+fn class(rest: &mut Chars) -> Option<Token> {
     let take = |rest: &mut Chars, c: char| rest.as_str().starts_with(c) && rest.next().is_some();
     let member = |rest: &mut Chars| match rest.next()? {
         '-' | ']' => None,
@@ -76,5 +76,5 @@ fn class(rest: &mut Chars) -> Option<Part> {
         let low = member(rest)?;
         ranges.push(low..=if take(rest, '-') { member(rest)? } else { low });
     }
-    Some(Part::One(inside, ranges))
+    Some(Token::One(inside, ranges))
 }

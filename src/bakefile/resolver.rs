@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 
-use super::catalog::{Catalog, Step};
-use super::field::Outcome;
+use super::catalog::{Catalog, MergedBlock};
+use super::field::Parsed;
 use super::inheritance::Inheritance;
 use super::kinds::{self, cache_only};
 use super::load::Context;
@@ -27,7 +27,7 @@ pub struct Resolver<'a> {
 }
 
 /// Takes each step once it is resolved.
-type Keep<'a> = &'a mut dyn FnMut(Definition);
+type OnResolved<'a> = &'a mut dyn FnMut(Definition);
 
 impl<'a> Resolver<'a> {
     pub fn resolve(
@@ -35,8 +35,8 @@ impl<'a> Resolver<'a> {
         catalog: &'a Catalog,
         overrides: &'a Overrides<'a>,
         context: &'a Context<'a>,
-        keep: Keep,
-    ) -> Outcome<Self> {
+        keep: OnResolved,
+    ) -> Parsed<Self> {
         let mut resolver = Self {
             catalog,
             context,
@@ -55,7 +55,7 @@ impl<'a> Resolver<'a> {
         Ok(resolver)
     }
 
-    fn visit(&mut self, name: &'a str, keep: Keep) -> Outcome<()> {
+    fn visit(&mut self, name: &'a str, keep: OnResolved) -> Parsed<()> {
         if self.steps.contains_key(name) {
             return Ok(());
         } else if let (start, false) = self.path.insert_full(name) {
@@ -94,7 +94,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn define(&mut self, name: &'a str, step: &'a Step) -> Outcome<(Definition, Settings)> {
+    fn define(&mut self, name: &'a str, step: &'a MergedBlock) -> Parsed<(Definition, Settings)> {
         let mut settings = self.inheritance.resolve(name, step)?;
         if settings.kind == Kind::Target && !self.requested.steps.contains(name) {
             settings.set("output", cache_only());
@@ -118,7 +118,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The steps that a reference stands for, which must suit its role.
-    fn referents(&mut self, Reference { name, role }: Reference) -> Outcome<Vec<&'a str>> {
+    fn referents(&mut self, Reference { name, role }: Reference) -> Parsed<Vec<&'a str>> {
         let catalog = self.catalog;
         let (kind, single) = match role {
             Role::Image => (Some(Kind::Target), true),
@@ -154,7 +154,7 @@ impl<'a> Resolver<'a> {
         Ok(steps)
     }
 
-    fn expand(&mut self, name: &'a str) -> Outcome<Vec<&'a str>> {
+    fn expand(&mut self, name: &'a str) -> Parsed<Vec<&'a str>> {
         let steps: Vec<&str> =
             Members::of(&[name], self.catalog, &self.context.budget)?.steps.into_iter().collect();
         self.groups.entry(name).or_insert_with(|| Group {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use indexmap::IndexSet;
 
 use super::catalog::{Catalog, Group};
-use super::field::Outcome;
+use super::field::Parsed;
 use super::pattern::Pattern;
 use super::{Fallback, Kind};
 use crate::error::Problem;
@@ -16,7 +16,7 @@ pub fn chosen<'a>(
     names: &[String],
     fallback: Fallback,
     catalog: &'a Catalog,
-) -> Outcome<Vec<&'a str>> {
+) -> Parsed<Vec<&'a str>> {
     let find = |wanted: &str| {
         let name = catalog.groups.get_key_value(wanted).map(|(name, _)| name);
         name.or(catalog.steps.get_key_value(wanted).map(|(name, _)| name)).map(|name| &**name)
@@ -64,7 +64,7 @@ pub struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    pub fn of(names: &[&'a str], catalog: &'a Catalog, budget: &Budget) -> Outcome<Self> {
+    pub fn of(names: &[&'a str], catalog: &'a Catalog, budget: &Budget) -> Parsed<Self> {
         let mut members = Self::default();
         for name in names {
             match catalog.groups.get(*name) {
@@ -81,7 +81,7 @@ impl<'a> Members<'a> {
         group: &'a Group,
         catalog: &'a Catalog,
         budget: &Budget,
-    ) -> Outcome<bool> {
+    ) -> Parsed<bool> {
         if let Some(&fruitful) = self.fruitful.get(name) {
             return Ok(fruitful);
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::Kind;
-use super::field::{Field, Outcome, within};
+use super::field::{Field, Parsed, within};
 use super::schema::{Form, Repeats, Spec};
 use crate::error::{Place, Problem};
 use crate::hcl::{Budget, Entries, Value};
@@ -67,14 +67,14 @@ impl Settings {
     }
 
     /// Lays `later` over these, as an override file or an heir does.
-    pub fn merge(&mut self, later: &Self, budget: &Budget) -> Outcome<()> {
+    pub fn merge(&mut self, later: &Self, budget: &Budget) -> Parsed<()> {
         later
             .iter()
             .try_for_each(|setting| self.combine(setting.clone(), setting.spec.accumulates, budget))
     }
 
     /// Adds one setting. A map is merged key by key, and a list is appended to or replaced.
-    pub fn combine(&mut self, mut later: Setting, append: bool, budget: &Budget) -> Outcome<()> {
+    pub fn combine(&mut self, mut later: Setting, append: bool, budget: &Budget) -> Parsed<()> {
         let earlier = self.get(later.spec.name).map(|setting| &setting.value);
         budget.spend_steps(4)?;
         match (later.spec.form, earlier) {
@@ -103,7 +103,7 @@ impl Settings {
     }
 
     /// Removes repeated entries. A list of composite entries that is empty is then not set at all.
-    pub fn normalize(&mut self, budget: &Budget) -> Outcome<()> {
+    pub fn normalize(&mut self, budget: &Budget) -> Parsed<()> {
         self.settings.iter_mut().try_for_each(|setting| setting.drop_repeats(budget))?;
         self.settings.retain(|setting| {
             matches!(setting.spec.repeats, Repeats::Keep | Repeats::Drop)
@@ -112,7 +112,7 @@ impl Settings {
         Ok(())
     }
 
-    pub fn read<T: Field>(&self, name: &str, default: Option<T>) -> Outcome<T> {
+    pub fn read<T: Field>(&self, name: &str, default: Option<T>) -> Parsed<T> {
         match self.get(name) {
             Some(setting) => T::read(&setting.value)
                 .map_err(|problem| within(name)(problem).at(setting.place.clone())),
@@ -123,13 +123,13 @@ impl Settings {
     }
 
     /// Refuses the value of the attribute `name`, unless it is `fine`.
-    pub fn require(&self, name: &str, fine: bool, complaint: &str) -> Outcome<()> {
+    pub fn require(&self, name: &str, fine: bool, complaint: &str) -> Parsed<()> {
         let refusal = || Problem::invalid(format!("`{name}` {complaint}")).at(self.place(name));
         fine.then_some(()).ok_or_else(refusal)
     }
 
     /// Refuses a step that has both of two attributes, or neither.
-    pub fn require_one_of(&self, [first, second]: [&str; 2]) -> Outcome<()> {
+    pub fn require_one_of(&self, [first, second]: [&str; 2]) -> Parsed<()> {
         let kind = self.kind;
         let message = match (self.get(first), self.get(second)) {
             (None, None) => format!("a {kind} needs `{first}` or `{second}`"),
@@ -140,7 +140,7 @@ impl Settings {
     }
 }
 
-fn merged(earlier: Option<&Value>, later: &Value, budget: &Budget) -> Outcome {
+fn merged(earlier: Option<&Value>, later: &Value, budget: &Budget) -> Parsed {
     let additions = later.entries().into_iter().flatten();
     if earlier.is_none() && !additions.clone().any(|(_, value)| value.is_null()) {
         return Ok(later.clone());
@@ -160,10 +160,10 @@ fn is_empty(value: &Value) -> bool {
 }
 
 impl Setting {
-    fn drop_repeats(&mut self, budget: &Budget) -> Outcome<()> {
+    fn drop_repeats(&mut self, budget: &Budget) -> Parsed<()> {
         let Some(items) = self.value.items() else { return Ok(()) };
         let kept = match self.spec.repeats {
-            Repeats::Keep => return Ok(()),
+            Repeats::OnResolved => return Ok(()),
             Repeats::Drop => {
                 let mut seen = HashSet::from([Some("")]);
                 items.iter().filter(|item| seen.insert(item.as_str())).cloned().collect()
@@ -188,7 +188,7 @@ pub fn text_at<'a>(entry: &'a Value, key: &str) -> Option<&'a str> {
     entry.entries()?.get(key)?.as_str()
 }
 
-fn swap_out_repeats(items: &[Value], budget: &Budget) -> Outcome<Vec<Value>> {
+fn swap_out_repeats(items: &[Value], budget: &Budget) -> Parsed<Vec<Value>> {
     let mut firsts = HashMap::new();
     let first = |(index, item): (usize, &Value)| *firsts.entry(item.identity()).or_insert(index);
     let mut order: Vec<usize> = items.iter().enumerate().map(first).collect();

@@ -1,6 +1,6 @@
 //! The flags that stand for a `--set` on every target.
 
-use super::field::Outcome;
+use super::field::Parsed;
 use super::kinds::attest_option;
 use super::{Call, Policy};
 use crate::error::Problem;
@@ -19,7 +19,7 @@ pub struct Shorthands {
 
 impl Shorthands {
     /// The method that `--call` names, unless it is a build.
-    pub fn call(&self) -> Outcome<Option<Call>> {
+    pub fn call(&self) -> Parsed<Option<Call>> {
         Call::parse(self.call.as_deref().unwrap_or_default())
     }
 
@@ -28,7 +28,7 @@ impl Shorthands {
         self.policy.iter().any(|option| Policy::parse(option).is_ok_and(|policy| policy.disabled))
     }
 
-    pub(super) fn overrides(&self) -> Outcome<Vec<String>> {
+    pub(super) fn overrides(&self) -> Parsed<Vec<String>> {
         let attest = |kind, option: &Option<String>| {
             Some(format!("attest={}", attest_option(kind, option.as_deref()?)?))
         };

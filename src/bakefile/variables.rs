@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::field::{Outcome, within};
+use super::field::{Parsed, within};
 use super::text::{csv_fields, csv_fields_by, parse_bool, switch};
 use crate::environment::Environment;
 use crate::error::Problem;
@@ -16,7 +16,7 @@ pub struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(flags: &'a [String], environment: &'a Environment) -> Outcome<Self> {
+    pub fn new(flags: &'a [String], environment: &'a Environment) -> Parsed<Self> {
         let assignment = |flag: &'a String| {
             let pair = flag.split_once('=').filter(|(name, _)| !name.is_empty());
             pair.ok_or_else(|| Problem::invalid(format!("`--var {flag}` is not `NAME=VALUE`")))
@@ -28,7 +28,7 @@ impl<'a> Inputs<'a> {
                 .iter()
                 .filter(|flag| !flag.is_empty())
                 .map(assignment)
-                .collect::<Outcome<_>>()?,
+                .collect::<Parsed<_>>()?,
             environment: (!shut_out).then_some(environment),
         })
     }
@@ -39,7 +39,7 @@ impl<'a> Inputs<'a> {
 }
 
 /// The type that a variable declares, if it does.
-pub fn declared_type(variable: &Block) -> Outcome<Option<Type>> {
+pub fn declared_type(variable: &Block) -> Parsed<Option<Type>> {
     let written = variable.body.attribute("type").filter(|ty| !ty.expr.is_null());
     written.map(|ty| Type::parse(&ty.expr)).transpose()
 }
@@ -51,7 +51,7 @@ pub fn overridden(
     default: Option<Value>,
     plain: Option<&str>,
     json: Option<&str>,
-) -> Outcome {
+) -> Parsed {
     let value = match (ty, json, plain.or(json)) {
         (Some(ty), Some(json), _) => {
             return json_value(json)
@@ -77,7 +77,7 @@ pub fn overridden(
     })
 }
 
-fn primitive(text: &str, ty: &Type) -> Outcome {
+fn primitive(text: &str, ty: &Type) -> Parsed {
     match ty {
         Type::String => Ok(text.into()),
         Type::Bool => parse_bool(text).map(Value::Bool),
@@ -90,13 +90,13 @@ fn primitive(text: &str, ty: &Type) -> Outcome {
 }
 
 /// A primitive, or a collection of them as CSV, in which a map's entries are `key:value`.
-fn from_text(text: &str, ty: &Type) -> Outcome {
+fn from_text(text: &str, ty: &Type) -> Parsed {
     match ty {
         Type::List(element) | Type::Set(element) => {
             let items = csv_fields(text)?
                 .iter()
                 .map(|field| primitive(field, element))
-                .collect::<Outcome<_>>()?;
+                .collect::<Parsed<_>>()?;
             convert(&Value::tuple(items), ty)
         }
         Type::Tuple(elements) => {
@@ -109,14 +109,14 @@ fn from_text(text: &str, ty: &Type) -> Outcome {
                 )));
             }
             let items = fields.iter().zip(elements.iter()).map(|(field, ty)| primitive(field, ty));
-            items.collect::<Outcome<_>>().map(Value::tuple)
+            items.collect::<Parsed<_>>().map(Value::tuple)
         }
         Type::Map(element) => {
             let entry = |field: &String| match &csv_fields_by(field, ':')?[..] {
                 [key, value] => Ok((key.as_str().into(), primitive(value, element)?)),
                 _ => Err(Problem::invalid(format!("`{field}` is not `key:value`"))),
             };
-            let entries = csv_fields(text)?.iter().map(entry).collect::<Outcome<_>>()?;
+            let entries = csv_fields(text)?.iter().map(entry).collect::<Parsed<_>>()?;
             Ok(Value::map((**element).clone(), entries))
         }
         _ => primitive(text, ty),
@@ -124,7 +124,7 @@ fn from_text(text: &str, ty: &Type) -> Outcome {
 }
 
 /// Unlike a conversion, this refuses unknown attributes and fills in missing ones.
-fn from_json(value: &Value, ty: &Type) -> Outcome {
+fn from_json(value: &Value, ty: &Type) -> Parsed {
     let shaped = match (ty, value.items(), value.entries()) {
         _ if value.is_null() => value.clone(),
         (Type::Optional(inner), ..) => return from_json(value, inner),
@@ -136,7 +136,7 @@ fn from_json(value: &Value, ty: &Type) -> Outcome {
             return wrapped.cloned().ok_or_else(problem);
         }
         (Type::List(element) | Type::Set(element), Some(items), _) => {
-            Value::tuple(items.iter().map(|item| from_json(item, element)).collect::<Outcome<_>>()?)
+            Value::tuple(items.iter().map(|item| from_json(item, element)).collect::<Parsed<_>>()?)
         }
         (Type::Object(fields), _, Some(entries)) => {
             if let Some(unknown) = entries.keys().find(|key| !fields.contains_key(*key)) {
@@ -147,7 +147,7 @@ fn from_json(value: &Value, ty: &Type) -> Outcome {
             let field = |name| entries.get(name).unwrap_or(&Value::NULL).clone();
             let fields =
                 fields.iter().map(|(name, ty)| Ok((name.clone(), from_json(&field(name), ty)?)));
-            Value::object(fields.collect::<Outcome<Entries>>()?)
+            Value::object(fields.collect::<Parsed<Entries>>()?)
         }
         _ => value.clone(),
     };

@@ -56,7 +56,7 @@ pub(super) enum Node {
     Object(Vec<(Expr, Expr)>),
     For(Box<For>),
     Call(Call),
-    Traversal(Box<Expr>, Vec<Step>),
+    Traversal(Box<Expr>, Vec<Accessor>),
     Unary(UnaryOperator, Box<Expr>),
     Binary(BinaryOperator, Box<[Expr; 2]>),
     Conditional(Box<[Expr; 3]>),
@@ -83,7 +83,7 @@ pub(super) struct Call {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Step {
+pub(super) enum Accessor {
     Attribute(Text),
     Index(Expr),
     /// `.0`
@@ -131,9 +131,9 @@ impl Expr {
 
     /// The names in a plain path such as `target.app.context`.
     pub fn path(&self) -> Option<Vec<&str>> {
-        let Node::Traversal(root, steps) = &self.node else { return None };
-        let names = steps.iter().map(|step| match step {
-            Step::Attribute(name) => Some(&**name),
+        let Node::Traversal(root, accessors) = &self.node else { return None };
+        let names = accessors.iter().map(|accessor| match accessor {
+            Accessor::Attribute(name) => Some(&**name),
             _ => None,
         });
         std::iter::once(root.keyword()).chain(names).collect()
@@ -166,9 +166,9 @@ impl Expr {
                 let values = if &*call.name == "convert" { 1 } else { usize::MAX };
                 call.arguments.iter().take(values).collect()
             }
-            Node::Traversal(root, steps) => {
-                let keys = steps.iter().filter_map(|step| match step {
-                    Step::Index(key) => Some(key),
+            Node::Traversal(root, accessors) => {
+                let keys = accessors.iter().filter_map(|accessor| match accessor {
+                    Accessor::Index(key) => Some(key),
                     _ => None,
                 });
                 keys.chain([&**root]).collect()

@@ -1,6 +1,6 @@
 //! Finds each hunk's place in a file, by the rules of GNU patch, and makes its changes.
 
-use super::Flaw;
+use super::PatchError;
 
 /// How many lines of context may go unmatched at each end of a hunk.
 const MAX_FUZZ: usize = 2;
@@ -38,12 +38,12 @@ pub fn apply(
     path: &str,
     content: &[u8],
     hunks: &[Hunk],
-    doubts: &mut Vec<Flaw>,
-) -> Result<Vec<u8>, Flaw> {
+    doubts: &mut Vec<PatchError>,
+) -> Result<Vec<u8>, PatchError> {
     let lines = content.split_inclusive(|&byte| byte == b'\n').collect();
     let mut file = File { lines, done: 0, offset: 0, patched: Vec::with_capacity(content.len()) };
     for (index, hunk) in hunks.iter().enumerate() {
-        let flaw = |message: String| Flaw::new(hunk.line, message);
+        let error = |message: String| PatchError::new(hunk.line, message);
         let (old, new) = (Side::of(hunk, Change::Add), Side::of(hunk, Change::Remove));
         let mut place = None;
         for fuzz in 0..=MAX_FUZZ.min(old.context()) {
@@ -52,24 +52,24 @@ pub fn apply(
                 break;
             }
             if index == 0 && !new.lines.is_empty() && file.find(&new, fuzz).is_some() {
-                return Err(flaw(format!("`{path}` already has this change")));
+                return Err(error(format!("`{path}` already has this change")));
             }
         }
-        let (at, fuzz) = place.ok_or_else(|| flaw(file.explain_misfit(path, &old)))?;
+        let (at, fuzz) = place.ok_or_else(|| error(file.explain_mismatch(path, &old)))?;
         if fuzz > 0 {
-            doubts.push(flaw(format!(
+            doubts.push(error(format!(
                 "this hunk fits `{path}` only with fuzz {fuzz}, at line {}",
                 at + 1
             )));
         }
         if let Some(line) = hunk.uncounted {
-            doubts.push(Flaw::new(
+            doubts.push(PatchError::new(
                 line,
                 "this change is ignored, as its `@@` line does not count it",
             ));
         }
         file.offset = at as isize - old.start as isize;
-        file.change(hunk, at).ok_or_else(|| flaw("this hunk overlaps the one before".into()))?;
+        file.change(hunk, at).ok_or_else(|| error("this hunk overlaps the one before".into()))?;
     }
     file.copy_until(file.lines.len());
     Ok(file.patched)
@@ -142,7 +142,7 @@ impl File<'_> {
         outwards.flat_map(|(later, earlier)| [later, earlier]).flatten().find(fits)
     }
 
-    fn explain_misfit(&self, path: &str, old: &Side<'_>) -> String {
+    fn explain_mismatch(&self, path: &str, old: &Side<'_>) -> String {
         let has_crlf = |line: Option<&&[u8]>| line.is_some_and(|line| line.ends_with(b"\r\n"));
         let cause = match (has_crlf(self.lines.first()), has_crlf(old.lines.first())) {
             (true, false) => ", whose lines end in CRLF",

@@ -29,9 +29,9 @@ pub fn apply(store: &Store, tree: &mut Tree, name: &str, patch: &FileNode) -> Re
 
     let text = String::from_utf8_lossy(&patch).into_owned();
     let file = Arc::new(SourceFile { name: name.to_owned(), text });
-    match outcome.map_err(anyhow::Error::downcast::<Flaw>) {
+    match outcome.map_err(anyhow::Error::downcast::<PatchError>) {
         Ok(()) => Ok(patcher.doubts.into_iter().map(|doubt| doubt.within(&file)).collect()),
-        Err(Ok(flaw)) => Err(parse::wrong_form(&patch).unwrap_or(flaw).within(&file).into()),
+        Err(Ok(error)) => Err(parse::wrong_form(&patch).unwrap_or(error).within(&file).into()),
         Err(Err(other)) => Err(other),
     }
 }
@@ -39,12 +39,12 @@ pub fn apply(store: &Store, tree: &mut Tree, name: &str, patch: &FileNode) -> Re
 /// What is wrong at one line of a patch.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-struct Flaw {
+struct PatchError {
     line: usize,
     message: String,
 }
 
-impl Flaw {
+impl PatchError {
     fn new(line: usize, message: impl Into<String>) -> Self {
         Self { line, message: message.into() }
     }
@@ -64,16 +64,16 @@ struct Patcher<'a> {
     tree: &'a mut Tree,
     /// The files that this commit has changed, as they were. Git's copies start from these.
     originals: BTreeMap<String, Node>,
-    doubts: Vec<Flaw>,
+    doubts: Vec<PatchError>,
 }
 
 impl Patcher<'_> {
     fn apply(&mut self, diff: &FileDiff) -> Result<()> {
-        let flaw = |message: String| Flaw::new(diff.line, message);
+        let error = |message: String| PatchError::new(diff.line, message);
         if diff.opens_commit {
             self.originals.clear();
         }
-        let (from, to) = self.choose_names(diff).ok_or_else(|| flaw("no file is named".into()))?;
+        let (from, to) = self.choose_names(diff).ok_or_else(|| error("no file is named".into()))?;
         let original = self.originals.get(from).filter(|_| diff.action == Action::Copy);
         let before = original.or(self.tree.get(from)).cloned();
         let fills_new_file = matches!(&diff.hunks[..], [all] if all.start == 0 && all.adds_only());
@@ -81,11 +81,11 @@ impl Patcher<'_> {
             Some(Node::File(file)) => read(self.store, from, file)?,
             Some(Node::Link(target)) => target.clone().into_bytes(),
             None if diff.action == Action::Create || fills_new_file => Vec::new(),
-            _ => return Err(flaw(format!("the source has no file `{from}`")).into()),
+            _ => return Err(error(format!("the source has no file `{from}`")).into()),
         };
         let is_taken = from != to && self.tree.get(to).is_some();
         if is_taken || diff.action == Action::Create && !content.is_empty() {
-            return Err(flaw(format!("the source already has `{to}`")).into());
+            return Err(error(format!("the source already has `{to}`")).into());
         }
 
         let content = hunks::apply(from, &content, &diff.hunks, &mut self.doubts)?;
@@ -97,12 +97,12 @@ impl Patcher<'_> {
         if diff.action == Action::Delete {
             ensure!(
                 content.is_empty(),
-                flaw(format!("`{from}` holds more than the patch deletes"))
+                error(format!("`{from}` holds more than the patch deletes"))
             );
             return Ok(());
         }
         let node = self.node(diff, before.as_ref(), content)?;
-        Ok(self.tree.insert(to.to_owned(), node).map_err(|problem| flaw(problem.message))?)
+        Ok(self.tree.insert(to.to_owned(), node).map_err(|problem| error(problem.message))?)
     }
 
     /// The file to read and the file to write. Of `x.orig` and `x`, both are the one that exists,
@@ -122,8 +122,8 @@ impl Patcher<'_> {
             (Some(LINK_MODE), _) | (None, Some(Node::Link(_))) => {
                 let target = String::from_utf8(content).ok();
                 let target = target.filter(|target| !target.is_empty() && !target.contains('\0'));
-                let flaw = Flaw::new(diff.line, "the link has no valid target");
-                return Ok(Node::Link(target.ok_or(flaw)?));
+                let error = PatchError::new(diff.line, "the link has no valid target");
+                return Ok(Node::Link(target.ok_or(error)?));
             }
             (Some(mode), _) => mode & 0o100 != 0,
             (None, before) => matches!(before, Some(Node::File(file)) if file.executable),

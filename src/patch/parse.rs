@@ -1,6 +1,6 @@
 //! Reads unified diffs, plain or as git writes them, and passes over the prose around them.
 
-use super::Flaw;
+use super::PatchError;
 use super::hunks::{Change, Hunk};
 
 /// How many blank lines of context an editor may have trimmed from the end of a patch.
@@ -31,7 +31,7 @@ pub enum Action {
     Copy,
 }
 
-pub fn parse(patch: &[u8]) -> Result<Vec<FileDiff>, Flaw> {
+pub fn parse(patch: &[u8]) -> Result<Vec<FileDiff>, PatchError> {
     let patch = patch.strip_prefix("\u{feff}".as_bytes()).unwrap_or(patch);
     let mut parser =
         Parser { lines: patch.split_inclusive(|&byte| byte == b'\n').collect(), at: 0 };
@@ -42,28 +42,28 @@ pub fn parse(patch: &[u8]) -> Result<Vec<FileDiff>, Flaw> {
             diffs.push(FileDiff { opens_commit, ..parser.file()? });
             opens_commit = false;
         } else if line.starts_with(b"@@ -") {
-            return Err(parser.flaw("this hunk follows neither file names nor a whole hunk"));
+            return Err(parser.error("this hunk follows neither file names nor a whole hunk"));
         } else if is_binary_mark(line) {
-            return Err(parser.flaw("a patch cannot change a binary file"));
+            return Err(parser.error("a patch cannot change a binary file"));
         } else {
             opens_commit |= line.starts_with(b"From ");
             parser.at += 1;
         }
     }
-    if diffs.is_empty() { Err(Flaw::new(0, "it holds no unified diff")) } else { Ok(diffs) }
+    if diffs.is_empty() { Err(PatchError::new(0, "it holds no unified diff")) } else { Ok(diffs) }
 }
 
 /// Why a patch has failed, if that comes from how it was saved and not from what it says.
-pub fn wrong_form(patch: &[u8]) -> Option<Flaw> {
+pub fn wrong_form(patch: &[u8]) -> Option<PatchError> {
     if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = patch {
-        return Some(Flaw::new(0, "the text is UTF-16, and must be UTF-8"));
+        return Some(PatchError::new(0, "the text is UTF-16, and must be UTF-8"));
     }
     let text = patch.trim_ascii_end();
     if text.contains(&b'\r') && !text.contains(&b'\n') {
-        return Some(Flaw::new(0, "the lines end in CR, and must end in LF or CRLF"));
+        return Some(PatchError::new(0, "the lines end in CR, and must end in LF or CRLF"));
     }
     let coloured = text.split(|&byte| byte == b'\n').position(|line| line.starts_with(b"\x1b["))?;
-    Some(Flaw::new(coloured, "this line has a terminal's colour codes"))
+    Some(PatchError::new(coloured, "this line has a terminal's colour codes"))
 }
 
 fn is_binary_mark(line: &[u8]) -> bool {
@@ -87,8 +87,8 @@ impl<'a> Parser<'a> {
         self.peek()?.strip_prefix(prefix.as_bytes())
     }
 
-    fn flaw(&self, message: &str) -> Flaw {
-        Flaw::new(self.at.min(self.lines.len().saturating_sub(1)), message)
+    fn error(&self, message: &str) -> PatchError {
+        PatchError::new(self.at.min(self.lines.len().saturating_sub(1)), message)
     }
 
     fn is_at_names(&self) -> bool {
@@ -96,7 +96,7 @@ impl<'a> Parser<'a> {
         self.after("--- ").is_some() && next.is_some_and(|line| line.starts_with(b"+++ "))
     }
 
-    fn file(&mut self) -> Result<FileDiff, Flaw> {
+    fn file(&mut self) -> Result<FileDiff, PatchError> {
         let mut diff = FileDiff { line: self.at, ..FileDiff::default() };
         if let Some(names) = self.after("diff --git ") {
             self.git_header(names, &mut diff)?;
@@ -111,7 +111,7 @@ impl<'a> Parser<'a> {
                 diff.hunks.push(self.hunk(ranges, was_converted)?);
             }
             match diff.hunks.as_slice() {
-                [] => return Err(self.flaw("a hunk must follow the file names")),
+                [] => return Err(self.error("a hunk must follow the file names")),
                 [all] if was_absent && all.adds_only() => diff.action = Action::Create,
                 [all] if is_absent && all.removes_only() => diff.action = Action::Delete,
                 _ => {}
@@ -120,7 +120,7 @@ impl<'a> Parser<'a> {
         Ok(diff)
     }
 
-    fn git_header(&mut self, names: &[u8], diff: &mut FileDiff) -> Result<(), Flaw> {
+    fn git_header(&mut self, names: &[u8], diff: &mut FileDiff) -> Result<(), PatchError> {
         // With spaces in them the names are ambiguous, unless they are the same.
         let second = &names[names.len().div_ceil(2).min(names.len())..];
         diff.new = self.stripped(second).ok();
@@ -151,13 +151,13 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn mode(&self, digits: &[u8]) -> Result<u32, Flaw> {
+    fn mode(&self, digits: &[u8]) -> Result<u32, PatchError> {
         u32::from_str_radix(String::from_utf8_lossy(digits).trim(), 8)
-            .map_err(|_| self.flaw("a mode must be a number such as 100755"))
+            .map_err(|_| self.error("a mode must be a number such as 100755"))
     }
 
     /// The name on a `---` or `+++` line, and whether the line says that there is no such file.
-    fn name(&mut self) -> Result<(Option<String>, bool), Flaw> {
+    fn name(&mut self) -> Result<(Option<String>, bool), PatchError> {
         let line = self.peek().unwrap_or_default().get(4..).unwrap_or_default();
         let has_tab = line.contains(&b'\t') || line.starts_with(b"\"");
         let end = line.iter().position(|&byte| byte == if has_tab { b'\t' } else { b' ' });
@@ -170,35 +170,35 @@ impl<'a> Parser<'a> {
         Ok((name, is_absent))
     }
 
-    fn stripped(&self, written: &[u8]) -> Result<String, Flaw> {
+    fn stripped(&self, written: &[u8]) -> Result<String, PatchError> {
         let name = self.unquoted(written)?;
         let (_, rest) = name.split_once('/').ok_or_else(|| {
-            self.flaw(&format!("`{name}` has no first folder, such as `a/`, for -p1 to drop"))
+            self.error(&format!("`{name}` has no first folder, such as `a/`, for -p1 to drop"))
         })?;
         self.confined(rest)
     }
 
-    fn path(&self, written: &[u8]) -> Result<String, Flaw> {
+    fn path(&self, written: &[u8]) -> Result<String, PatchError> {
         self.confined(&self.unquoted(written)?)
     }
 
-    fn confined(&self, path: &str) -> Result<String, Flaw> {
+    fn confined(&self, path: &str) -> Result<String, PatchError> {
         let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         if parts.contains(&"..") {
-            return Err(self.flaw(&format!("`{path}` leads out of the source")));
+            return Err(self.error(&format!("`{path}` leads out of the source")));
         }
         Ok(parts.join("/"))
     }
 
-    fn unquoted(&self, written: &[u8]) -> Result<String, Flaw> {
+    fn unquoted(&self, written: &[u8]) -> Result<String, PatchError> {
         let quoted = written.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
         let name = quoted.map_or_else(|| written.to_vec(), unescape);
-        String::from_utf8(name).map_err(|_| self.flaw("this file name is not UTF-8"))
+        String::from_utf8(name).map_err(|_| self.error("this file name is not UTF-8"))
     }
 
-    fn hunk(&mut self, ranges: &[u8], was_converted: bool) -> Result<Hunk, Flaw> {
+    fn hunk(&mut self, ranges: &[u8], was_converted: bool) -> Result<Hunk, PatchError> {
         let (start, mut old_left, mut new_left) = parse_ranges(ranges)
-            .ok_or_else(|| self.flaw("a hunk must begin like `@@ -1,2 +1,3 @@`"))?;
+            .ok_or_else(|| self.error("a hunk must begin like `@@ -1,2 +1,3 @@`"))?;
         let mut hunk = Hunk { line: self.at, start, lines: Vec::new(), uncounted: None };
         self.at += 1;
         while old_left > 0 || new_left > 0 {
@@ -207,13 +207,13 @@ impl<'a> Parser<'a> {
                 None if old_left == new_left && old_left <= TRIMMED_LINES => {
                     (Change::Keep, b"\n".to_vec())
                 }
-                None => return Err(self.flaw("the patch ends in the middle of a hunk")),
+                None => return Err(self.error("the patch ends in the middle of a hunk")),
             };
             let left = old_left
                 .checked_sub(usize::from(change != Change::Add))
                 .zip(new_left.checked_sub(usize::from(change != Change::Remove)));
             (old_left, new_left) =
-                left.ok_or_else(|| self.flaw("the hunk has more lines than its `@@` line says"))?;
+                left.ok_or_else(|| self.error("the hunk has more lines than its `@@` line says"))?;
             hunk.lines.push((change, text));
             self.at += 1;
             if let (Some(_), Some((_, text))) = (self.after("\\"), hunk.lines.last_mut()) {
@@ -233,7 +233,7 @@ impl<'a> Parser<'a> {
         (matches!(line, [b'+' | b'-', ..]) && !line.starts_with(b"--")).then_some(at)
     }
 
-    fn hunk_line(&self, line: &[u8], was_converted: bool) -> Result<(Change, Vec<u8>), Flaw> {
+    fn hunk_line(&self, line: &[u8], was_converted: bool) -> Result<(Change, Vec<u8>), PatchError> {
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let line = line.strip_suffix(b"\r").filter(|_| was_converted).unwrap_or(line);
         let (change, text) = match line {
@@ -242,7 +242,7 @@ impl<'a> Parser<'a> {
             [b'+', text @ ..] => (Change::Add, text),
             // An editor has eaten the space.
             [] | [b'\t', ..] => (Change::Keep, line),
-            _ => return Err(self.flaw("the hunk has fewer lines than its `@@` line says")),
+            _ => return Err(self.error("the hunk has fewer lines than its `@@` line says")),
         };
         Ok((change, [text, b"\n"].concat()))
     }

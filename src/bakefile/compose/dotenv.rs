@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Variables;
 use super::interpolation::interpolate;
-use crate::bakefile::field::Outcome;
+use crate::bakefile::field::Parsed;
 use crate::bakefile::load::Context;
 use crate::error::{Place, Problem, SourceFile};
 
@@ -14,7 +14,7 @@ pub fn read(
     outer: &[&Variables],
     found: &mut Variables,
     context: &Context,
-) -> Outcome<()> {
+) -> Parsed<()> {
     let mut rest = file.text.trim_start();
     while !rest.is_empty() {
         let start = file.text.len() - rest.len();
@@ -31,7 +31,7 @@ fn statement<'a>(
     outer: &[&Variables],
     found: &mut Variables,
     context: &Context,
-) -> Outcome<&'a str> {
+) -> Parsed<&'a str> {
     let line = |text: &'a str| text.split_once('\n').unwrap_or((text, ""));
     if text.starts_with('#') {
         return Ok(line(text).1);
@@ -65,7 +65,7 @@ fn statement<'a>(
 }
 
 /// The text up to the closing `quote`, and what follows it. Only double quotes have escapes.
-fn quoted(text: &str, quote: char) -> Outcome<(String, &str)> {
+fn quoted(text: &str, quote: char) -> Parsed<(String, &str)> {
     const ESCAPES: [(char, &str); 9] = [
         ('a', "\x07"),
         ('b', "\x08"),

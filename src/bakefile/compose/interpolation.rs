@@ -1,12 +1,12 @@
 //! `$NAME`, `${NAME}` and their forms with a default, a replacement or an error.
 
-use crate::bakefile::field::Outcome;
+use crate::bakefile::field::Parsed;
 use crate::error::Problem;
 use crate::hcl::Budget;
 
 type Lookup<'a, 'value> = &'a dyn Fn(&str) -> Option<&'value str>;
 
-pub fn interpolate(mut text: &str, lookup: Lookup, budget: &Budget) -> Outcome<String> {
+pub fn interpolate(mut text: &str, lookup: Lookup, budget: &Budget) -> Parsed<String> {
     let mut result = String::new();
     budget.spend(text.len())?;
     while let Some((before, after)) = text.split_once('$') {
@@ -30,7 +30,7 @@ fn split_name(text: &str) -> (&str, &str) {
 }
 
 /// The value of what follows `${`, and the text after its `}`.
-fn substitute<'t>(text: &'t str, lookup: Lookup, budget: &Budget) -> Outcome<(String, &'t str)> {
+fn substitute<'t>(text: &'t str, lookup: Lookup, budget: &Budget) -> Parsed<(String, &'t str)> {
     let malformed = || {
         Problem::invalid("a `${` starts no valid interpolation")
             .hint("write `$$` for a dollar sign")

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Variables;
 use super::yaml::{Data, Merging, Node};
-use crate::bakefile::field::Outcome;
+use crate::bakefile::field::Parsed;
 use crate::bakefile::is_remote;
 use crate::files::clean_path;
 
@@ -19,12 +19,12 @@ pub struct LongForm<'a> {
 }
 
 impl LongForm<'_> {
-    pub fn document(&self, document: &mut Node) -> Outcome<()> {
+    pub fn document(&self, document: &mut Node) -> Parsed<()> {
         document.children_at("secrets").for_each(|secret| self.anchor(secret.get_mut("file")));
         document.children_at("services").try_for_each(|service| self.service(service))
     }
 
-    fn service(&self, service: &mut Node) -> Outcome<()> {
+    fn service(&self, service: &mut Node) -> Parsed<()> {
         match &mut service.data {
             Data::Map(map) => map.retain(|key, _| KEPT.contains(&key.as_str())),
             Data::Null => {}
@@ -51,7 +51,7 @@ impl LongForm<'_> {
     }
 
     /// A bare name in a list takes its value now, as an included file has variables of its own.
-    fn environment(&self, node: &mut Node) -> Outcome<()> {
+    fn environment(&self, node: &mut Node) -> Parsed<()> {
         if let Data::List(items) = &mut node.data {
             for item in items {
                 if let Some((name, value)) = self.variables.get_key_value(item.text()?) {
@@ -101,7 +101,7 @@ fn wrap(node: &mut Node, key: &str) {
 }
 
 /// Writes a list of `KEY=VALUE` out as a mapping. A key without a value hides an earlier value.
-fn assignments(node: &mut Node) -> Outcome<()> {
+fn assignments(node: &mut Node) -> Parsed<()> {
     if let Data::List(items) = &node.data {
         let entry = |item: &Node| {
             let text = item.text()?;
@@ -115,7 +115,7 @@ fn assignments(node: &mut Node) -> Outcome<()> {
                 .iter()
                 .filter(|item| !matches!(item.text(), Ok("")))
                 .map(entry)
-                .collect::<Outcome<_>>()?,
+                .collect::<Parsed<_>>()?,
         );
     }
     for value in node.children_mut().into_iter().filter(|value| value.merging == Merging::Merge) {
@@ -125,7 +125,7 @@ fn assignments(node: &mut Node) -> Outcome<()> {
 }
 
 /// Writes a mapping of hosts out as a list of `HOST=ADDRESS`.
-fn hosts(node: &mut Node) -> Outcome<()> {
+fn hosts(node: &mut Node) -> Parsed<()> {
     if let Data::Map(map) = &node.data {
         let pairs = map.iter().flat_map(|(host, addresses)| {
             addresses.one_or_many().iter().map(move |address| (host, address))
@@ -133,7 +133,7 @@ fn hosts(node: &mut Node) -> Outcome<()> {
         let entries = pairs.map(|(host, address)| {
             Ok(Node::new(Data::Text(format!("{host}={}", address.text()?)), &address.place))
         });
-        node.data = Data::List(entries.collect::<Outcome<_>>()?);
+        node.data = Data::List(entries.collect::<Parsed<_>>()?);
     }
     Ok(())
 }

@@ -13,8 +13,8 @@ mod yaml;
 
 use std::sync::Arc;
 
-use super::catalog::{Catalog, Group, Step, check_name, distinct};
-use super::field::Outcome;
+use super::catalog::{Catalog, Group, MergedBlock, check_name, distinct};
+use super::field::Parsed;
 use super::load::Context;
 use super::relocation;
 use crate::error::{Place, Problem, SourceFile};
@@ -30,7 +30,7 @@ pub fn is_compose(file: &Arc<SourceFile>) -> bool {
         && yaml::parse(file).is_ok_and(|documents| documents.iter().any(has_services))
 }
 
-pub fn read(files: &[Arc<SourceFile>], catalog: &mut Catalog, context: &Context) -> Outcome<()> {
+pub fn read(files: &[Arc<SourceFile>], catalog: &mut Catalog, context: &Context) -> Parsed<()> {
     let variables = variables(context)?;
     let model = project::Loader::new(context).load(files, "", &variables)?;
     let start = Place { file: files[0].clone(), range: 0..0 };
@@ -50,7 +50,7 @@ pub fn read(files: &[Arc<SourceFile>], catalog: &mut Catalog, context: &Context)
         }
         catalog.merge(
             &name,
-            Step { settings, matrix: None, place: node.place.clone() },
+            MergedBlock { settings, matrix: None, place: node.place.clone() },
             context,
         )?;
         names.push(name);
@@ -66,7 +66,7 @@ pub fn read(files: &[Arc<SourceFile>], catalog: &mut Catalog, context: &Context)
 }
 
 /// `--var`, then the environment, then the `.env` of the working directory.
-fn variables(context: &Context) -> Outcome<Variables> {
+fn variables(context: &Context) -> Parsed<Variables> {
     let mut variables = context
         .inputs
         .environment

@@ -9,7 +9,7 @@ use super::interpolation::interpolate;
 use super::long_form::{self, LongForm, join};
 use super::yaml::{self, Data, Node};
 use super::{Variables, dotenv};
-use crate::bakefile::field::Outcome;
+use crate::bakefile::field::Parsed;
 use crate::bakefile::files::read_file;
 use crate::bakefile::load::Context;
 use crate::error::{Place, Problem, SourceFile};
@@ -24,7 +24,7 @@ pub struct Loader<'a> {
 }
 
 /// A file that another names, by its path from the working directory.
-pub fn read(path: &str, context: &Context) -> Outcome<Arc<SourceFile>> {
+pub fn read(path: &str, context: &Context) -> Parsed<Arc<SourceFile>> {
     let file = read_file(path, &context.environment.working_dir().join(path))?;
     context.budget.spend(32_000 + 8 * file.text.len())?;
     Ok(file)
@@ -41,7 +41,7 @@ impl<'a> Loader<'a> {
         files: &[Arc<SourceFile>],
         folder: &str,
         variables: &Variables,
-    ) -> Outcome<Node> {
+    ) -> Parsed<Node> {
         let mut model =
             Node::new(Data::Map(IndexMap::new()), &Place { file: files[0].clone(), range: 0..0 });
         for file in files {
@@ -54,7 +54,7 @@ impl<'a> Loader<'a> {
     }
 
     /// `document` with what it includes and extends.
-    fn whole(&mut self, mut document: Node, folder: &str, variables: &Variables) -> Outcome<Node> {
+    fn whole(&mut self, mut document: Node, folder: &str, variables: &Variables) -> Parsed<Node> {
         for entry in document.take("include").iter().flat_map(Node::one_or_many) {
             let mut included = self
                 .include(entry, folder, variables)
@@ -80,7 +80,7 @@ impl<'a> Loader<'a> {
         file: &Arc<SourceFile>,
         folder: &str,
         variables: &Variables,
-    ) -> Outcome<Vec<Node>> {
+    ) -> Parsed<Vec<Node>> {
         let mut documents = yaml::parse(file)?;
         for document in &mut documents {
             if !matches!(document.data, Data::Map(_)) {
@@ -100,7 +100,7 @@ impl<'a> Loader<'a> {
         Ok(documents)
     }
 
-    fn interpolate(&self, node: &mut Node, variables: &Variables, project: &str) -> Outcome<()> {
+    fn interpolate(&self, node: &mut Node, variables: &Variables, project: &str) -> Parsed<()> {
         if let Data::Text(text) = &mut node.data {
             let lookup = |name: &str| {
                 if name == "COMPOSE_PROJECT_NAME" {
@@ -118,11 +118,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Runs `work` with `link` on the trail, unless it is there already.
-    fn follow(
-        &mut self,
-        link: &str,
-        work: impl FnOnce(&mut Self) -> Outcome<Node>,
-    ) -> Outcome<Node> {
+    fn follow(&mut self, link: &str, work: impl FnOnce(&mut Self) -> Parsed<Node>) -> Parsed<Node> {
         if let Some(start) = self.trail.iter().position(|earlier| earlier == link) {
             return Err(Problem::invalid(format!(
                 "there is a cycle: {} -> {link}",
@@ -137,12 +133,12 @@ impl<'a> Loader<'a> {
         node
     }
 
-    fn include(&mut self, entry: &Node, folder: &str, variables: &Variables) -> Outcome<Node> {
+    fn include(&mut self, entry: &Node, folder: &str, variables: &Variables) -> Parsed<Node> {
         let paths = |node: &Node| {
             node.one_or_many()
                 .iter()
                 .map(|path| Ok(join(folder, path.text()?)))
-                .collect::<Outcome<Vec<_>>>()
+                .collect::<Parsed<Vec<_>>>()
         };
         let files = paths(entry.get("path").unwrap_or(entry))?;
         let first = files.first().ok_or_else(|| Problem::invalid("an `include` names no file"))?;
@@ -157,7 +153,7 @@ impl<'a> Loader<'a> {
         }
         defaults.extend(variables.clone());
         let sources =
-            files.iter().map(|path| read(path, self.context)).collect::<Outcome<Vec<_>>>()?;
+            files.iter().map(|path| read(path, self.context)).collect::<Parsed<Vec<_>>>()?;
         self.follow(first, |this| this.load(&sources, &home, &defaults))
     }
 
@@ -168,7 +164,7 @@ impl<'a> Loader<'a> {
         document: &Node,
         folder: &str,
         variables: &Variables,
-    ) -> Outcome<Node> {
+    ) -> Parsed<Node> {
         let key = format!("{name} in {}", document.place.file.name);
         let services = || document.map_at("services");
         let written = document.get("services").and_then(|services| {

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::yaml::{Data, Node};
 use super::{Variables, dotenv, project};
 use crate::bakefile::Kind;
-use crate::bakefile::field::{Outcome, within};
+use crate::bakefile::field::{Parsed, within};
 use crate::bakefile::kinds::attest_option;
 use crate::bakefile::load::Context;
 use crate::bakefile::settings::{Setting, Settings, text_at};
@@ -28,7 +28,7 @@ pub fn settings(
     model: &Node,
     variables: &Variables,
     context: &Context,
-) -> Outcome<Option<Settings>> {
+) -> Parsed<Option<Settings>> {
     let Some(build) = service.get("build") else {
         let problem =
             || service.problem(format!("the service `{name}` has neither `image` nor `build`"));
@@ -57,7 +57,7 @@ pub fn settings(
 }
 
 /// The service's own variables, in which an argument without a value is looked up first.
-fn environment(service: &Node, variables: &Variables, context: &Context) -> Outcome<Variables> {
+fn environment(service: &Node, variables: &Variables, context: &Context) -> Parsed<Variables> {
     let (mut own, mut unset) = (Variables::new(), Vec::new());
     for (name, value) in service.map_at("environment")? {
         match value.is_absent() {
@@ -84,7 +84,7 @@ fn environment(service: &Node, variables: &Variables, context: &Context) -> Outc
     Ok(found)
 }
 
-fn truth(node: &Node) -> Outcome<bool> {
+fn truth(node: &Node) -> Parsed<bool> {
     match node.text()?.to_lowercase().as_str() {
         "true" | "yes" | "y" | "on" => Ok(true),
         "false" | "no" | "n" | "off" => Ok(false),
@@ -92,7 +92,7 @@ fn truth(node: &Node) -> Outcome<bool> {
     }
 }
 
-fn strings(nodes: &[Node]) -> Outcome<Vec<Value>> {
+fn strings(nodes: &[Node]) -> Parsed<Vec<Value>> {
     nodes.iter().map(|node| node.text().map(Value::verbatim)).collect()
 }
 
@@ -104,7 +104,7 @@ struct Translation<'a> {
 
 impl Translation<'_> {
     /// Adds to an attribute what `origin` gives it.
-    fn add(&mut self, attribute: &str, origin: &Node, value: Value) -> Outcome<()> {
+    fn add(&mut self, attribute: &str, origin: &Node, value: Value) -> Parsed<()> {
         let Some(spec) = Kind::Target.attribute(attribute) else { return Ok(()) };
         let place = Some(origin.place.clone());
         let value = (spec.canonical)(&value)
@@ -112,7 +112,7 @@ impl Translation<'_> {
         self.settings.combine(Setting { spec, value, place }, true, &self.context.budget)
     }
 
-    fn add_list(&mut self, attribute: &str, origin: &Node, items: Vec<Value>) -> Outcome<()> {
+    fn add_list(&mut self, attribute: &str, origin: &Node, items: Vec<Value>) -> Parsed<()> {
         if items.is_empty() { Ok(()) } else { self.add(attribute, origin, Value::tuple(items)) }
     }
 
@@ -120,7 +120,7 @@ impl Translation<'_> {
         Node::new(Data::Null, &self.build.get(key).unwrap_or(self.build).place)
     }
 
-    fn plain_keys(&mut self) -> Outcome<()> {
+    fn plain_keys(&mut self) -> Parsed<()> {
         let build = self.build;
         if let (Some(_), Some(inline)) =
             (build.text_at("dockerfile")?, build.get("dockerfile_inline"))
@@ -163,8 +163,8 @@ impl Translation<'_> {
         attribute: &str,
         parent: &Node,
         key: &str,
-        value: impl Fn(&str, Option<&str>) -> Outcome<Option<String>>,
-    ) -> Outcome<()> {
+        value: impl Fn(&str, Option<&str>) -> Parsed<Option<String>>,
+    ) -> Parsed<()> {
         let mut entries = Entries::new();
         for (name, node) in parent.map_at(key)? {
             let written = (!node.is_absent()).then(|| node.text()).transpose()?;
@@ -174,12 +174,7 @@ impl Translation<'_> {
         parent.get(key).map_or(Ok(()), |origin| self.add(attribute, origin, Value::object(entries)))
     }
 
-    fn maps(
-        &mut self,
-        environment: &Variables,
-        variables: &Variables,
-        model: &Node,
-    ) -> Outcome<()> {
+    fn maps(&mut self, environment: &Variables, variables: &Variables, model: &Node) -> Parsed<()> {
         let build = self.build;
         self.add_map("args", build, "args", |name, value| {
             Ok(value
@@ -229,7 +224,7 @@ impl Translation<'_> {
         self.add("extra-hosts", &self.origin("extra_hosts"), Value::object(hosts.collect()))
     }
 
-    fn limits(&mut self) -> Outcome<()> {
+    fn limits(&mut self) -> Parsed<()> {
         let build = self.build;
         if let Some(size) = build.get("shm_size") {
             let bytes = units::parse_size(size.text()?)
@@ -246,11 +241,11 @@ impl Translation<'_> {
         self.add_list(
             "ulimits",
             &self.origin("ulimits"),
-            build.map_at("ulimits")?.map(limit).collect::<Outcome<_>>()?,
+            build.map_at("ulimits")?.map(limit).collect::<Parsed<_>>()?,
         )
     }
 
-    fn credentials(&mut self, model: &Node) -> Outcome<()> {
+    fn credentials(&mut self, model: &Node) -> Parsed<()> {
         let build = self.build;
         let key = |(id, path): (&String, &Node)| match path.is_absent() {
             true => Ok(Value::verbatim(id)),
@@ -265,13 +260,13 @@ impl Translation<'_> {
         self.add_list(
             "ssh",
             &self.origin("ssh"),
-            build.map_at("ssh")?.map(key).collect::<Outcome<_>>()?,
+            build.map_at("ssh")?.map(key).collect::<Parsed<_>>()?,
         )?;
         let secrets = build.list_at("secrets")?.iter().map(|entry| secret(entry, model));
-        self.add_list("secret", &self.origin("secrets"), secrets.collect::<Outcome<_>>()?)
+        self.add_list("secret", &self.origin("secrets"), secrets.collect::<Parsed<_>>()?)
     }
 
-    fn extension(&mut self, extension: &Node) -> Outcome<()> {
+    fn extension(&mut self, extension: &Node) -> Parsed<()> {
         for (key, node) in
             self.build.map_at("x-bake")?.filter(|(key, _)| extension.get(key).is_some())
         {
@@ -303,7 +298,7 @@ fn named_context(context: &str) -> String {
     }
 }
 
-fn secret(entry: &Node, model: &Node) -> Outcome<Value> {
+fn secret(entry: &Node, model: &Node) -> Parsed<Value> {
     let id = entry.get("source").unwrap_or(entry).text()?;
     let Some((_, declared)) = model.map_at("secrets")?.find(|(name, _)| *name == id) else {
         let known = model.map_at("secrets")?.map(|(name, _)| name.as_str());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, Tag};
 use indexmap::IndexMap;
 
-use crate::bakefile::field::Outcome;
+use crate::bakefile::field::Parsed;
 use crate::error::{Place, Problem, SourceFile};
 use crate::hcl::{MOST_NESTING, MOST_TOKENS};
 
@@ -84,14 +84,14 @@ impl Node {
         self.get_mut(key).map(Self::children_mut).into_iter().flatten()
     }
 
-    pub fn text(&self) -> Outcome<&str> {
+    pub fn text(&self) -> Parsed<&str> {
         match &self.data {
             Data::Plain(text) | Data::Text(text) => Ok(text),
             _ => Err(self.problem("expected a string")),
         }
     }
 
-    pub fn text_at(&self, key: &str) -> Outcome<Option<&str>> {
+    pub fn text_at(&self, key: &str) -> Parsed<Option<&str>> {
         Ok(self.get(key).map(Self::text).transpose()?.filter(|text| !text.is_empty()))
     }
 
@@ -100,7 +100,7 @@ impl Node {
         if let Data::List(items) = &self.data { items } else { std::slice::from_ref(self) }
     }
 
-    pub fn list_at(&self, key: &str) -> Outcome<&[Self]> {
+    pub fn list_at(&self, key: &str) -> Parsed<&[Self]> {
         match self.get(key) {
             None => Ok(&[]),
             Some(Self { data: Data::List(items), .. }) => Ok(items),
@@ -108,7 +108,7 @@ impl Node {
         }
     }
 
-    pub fn map_at(&self, key: &str) -> Outcome<impl Iterator<Item = (&String, &Self)> + use<'_>> {
+    pub fn map_at(&self, key: &str) -> Parsed<impl Iterator<Item = (&String, &Self)> + use<'_>> {
         let map = match self.get(key) {
             None => None,
             Some(Self { data: Data::Map(map), .. }) => Some(map),
@@ -118,7 +118,7 @@ impl Node {
     }
 
     /// Lays `later` over this: mappings merge, lists grow, and anything else is replaced.
-    pub fn merge(&mut self, later: Self) -> Outcome<()> {
+    pub fn merge(&mut self, later: Self) -> Parsed<()> {
         let replaces = later.merging != Merging::Merge || self.is_absent();
         match (&mut self.data, later.data) {
             (_, Data::Null) if !replaces => {}
@@ -158,7 +158,7 @@ impl Node {
 }
 
 /// The documents of a file.
-pub fn parse(file: &Arc<SourceFile>) -> Outcome<Vec<Node>> {
+pub fn parse(file: &Arc<SourceFile>) -> Parsed<Vec<Node>> {
     let mut events = Parser::new_from_str(&file.text);
     let mut reader = Reader { file, events: &mut events, anchors: HashMap::new(), expansion: 0 };
     std::iter::from_fn(|| reader.node(0).transpose()).collect()
@@ -177,7 +177,7 @@ impl Reader<'_, '_> {
     }
 
     /// The next node, unless its collection or the file has ended.
-    fn node(&mut self, depth: usize) -> Outcome<Option<Node>> {
+    fn node(&mut self, depth: usize) -> Parsed<Option<Node>> {
         while let Some(event) = self.events.next() {
             let (event, span) = event.map_err(|error| {
                 let at = error.marker().byte_offset().map(|at| self.place(at..at));
@@ -202,7 +202,7 @@ impl Reader<'_, '_> {
                 }
                 Event::SequenceStart { anchor_id, tag, .. } => {
                     let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
-                    (Data::List(items.collect::<Outcome<_>>()?), anchor_id, tag)
+                    (Data::List(items.collect::<Parsed<_>>()?), anchor_id, tag)
                 }
                 Event::MappingStart { anchor_id, tag, .. } => {
                     (Data::Map(self.mapping(depth + 1)?), anchor_id, tag)
@@ -227,7 +227,7 @@ impl Reader<'_, '_> {
         Ok(None)
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize) -> Outcome<Node> {
+    fn alias(&mut self, anchor: usize, depth: usize) -> Parsed<Node> {
         let node = self
             .anchors
             .get(&anchor)
@@ -240,7 +240,7 @@ impl Reader<'_, '_> {
         self.expand(bytes).map(|()| node)
     }
 
-    fn expand(&mut self, bytes: usize) -> Outcome<()> {
+    fn expand(&mut self, bytes: usize) -> Parsed<()> {
         self.expansion += bytes;
         if self.expansion > LARGEST_EXPANSION {
             return Err(Problem::invalid(format!(
@@ -251,7 +251,7 @@ impl Reader<'_, '_> {
         Ok(())
     }
 
-    fn mapping(&mut self, depth: usize) -> Outcome<IndexMap<String, Node>> {
+    fn mapping(&mut self, depth: usize) -> Parsed<IndexMap<String, Node>> {
         let (mut map, mut merged) = (IndexMap::new(), Vec::new());
         while let Some(key) = self.node(depth)? {
             let Some(value) = self.node(depth)? else { break };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::bakefile::field::{Field, Outcome, Record, as_written, inner_path, one_or_many};
+use crate::bakefile::field::{Field, Parsed, Record, as_written, inner_path, one_or_many};
 use crate::error::Problem;
 use crate::hcl::Value;
 
@@ -30,11 +30,11 @@ pub struct Artifact {
 }
 
 impl Field for Artifact {
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         as_written::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let artifact = match value.entries() {
             None => Self { from: String::read(value)?, ..Self::default() },
             Some(_) => Record::read(value, Self::from_record)?,
@@ -47,7 +47,7 @@ impl Field for Artifact {
 }
 
 impl Artifact {
-    fn from_record(record: &mut Record) -> Outcome<Self> {
+    fn from_record(record: &mut Record) -> Parsed<Self> {
         Ok(Self {
             // Read as optional, so that a misspelt key is reported as such.
             from: record.get::<Option<String>>("from")?.unwrap_or_default(),
@@ -68,7 +68,7 @@ impl Artifact {
     }
 }
 
-fn destination(value: &Value) -> Outcome {
+fn destination(value: &Value) -> Parsed {
     let path = inner_path(value)?.to_text()?;
     let slash = if value.to_text()?.ends_with('/') || &*path == "." { "/" } else { "" };
     Ok(Value::verbatim(&format!("{path}{slash}")))

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Artifact, Bytes, Platform, Secret};
 use crate::bakefile::field::{
-    Field, Outcome, Record, as_written, entries, escaped, folders, one_or_many, within,
+    Field, Parsed, Record, as_written, entries, escaped, folders, one_or_many, within,
 };
 use crate::bakefile::schema::{Form, schema};
 use crate::bakefile::settings::Settings;
@@ -65,7 +65,7 @@ pub enum RunsIn<'a> {
 }
 
 impl Job {
-    pub(super) fn resolve(settings: &Settings) -> Outcome<Self> {
+    pub(super) fn resolve(settings: &Settings) -> Parsed<Self> {
         settings.require_one_of(["image", "container"])?;
         let job = Self::read(settings)?;
         settings.require(
@@ -151,7 +151,7 @@ pub enum Device {
 }
 
 impl Field for Image {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let text = String::read(value)?;
         match text.strip_prefix("target:") {
             Some(name) => Ok(Self::Target(name.to_owned())),
@@ -166,11 +166,11 @@ impl Field for Image {
 impl Field for JobVariant {
     const FORM: Form = Form::Map;
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         as_written::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let mut variant = Self::default();
         for (key, value) in entries(value)?.iter().filter(|(_, value)| !value.is_null()) {
             variant.set(key, value).map_err(within(key))?;
@@ -188,7 +188,7 @@ impl Field for JobVariant {
 }
 
 impl JobVariant {
-    fn set(&mut self, key: &str, value: &Value) -> Outcome<()> {
+    fn set(&mut self, key: &str, value: &Value) -> Parsed<()> {
         match (key, value) {
             ("torch", Value::Number(_)) => {
                 return Err(value
@@ -207,7 +207,7 @@ impl JobVariant {
     }
 }
 
-fn container_path(value: &Value) -> Outcome {
+fn container_path(value: &Value) -> Parsed {
     match String::read(value)? {
         path if path.starts_with('/') => Ok(value.clone()),
         path => Err(Problem::invalid(format!("`{path}` is not an absolute path in the container"))),
@@ -215,11 +215,11 @@ fn container_path(value: &Value) -> Outcome {
 }
 
 impl Field for CacheMount {
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         as_written::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         if value.entries().is_none() {
             return Ok(Self { path: String::read(&container_path(value)?)?, id: None });
         }
@@ -230,11 +230,11 @@ impl Field for CacheMount {
 }
 
 impl Field for Mount {
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         as_written::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         Record::read(value, |mount| {
             Ok(Self {
                 from: mount.get("from")?,
@@ -246,7 +246,7 @@ impl Field for Mount {
 }
 
 impl Field for Device {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let text = String::read(value)?;
         let is_permissions =
             |text: &str| !text.is_empty() && text.chars().all(|c| "rwm".contains(c));

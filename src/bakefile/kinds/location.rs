@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::bakefile::field::{Field, Outcome};
+use crate::bakefile::field::{Field, Parsed};
 use crate::bakefile::{Kind, is_remote};
 use crate::hcl::Value;
 
@@ -31,14 +31,14 @@ pub enum NamedContext {
 }
 
 impl Field for Location {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let text = String::read(value)?;
         Ok(if is_remote(&text) { Self::Remote(text) } else { Self::Local(text.into()) })
     }
 }
 
 impl Field for NamedContext {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let text = String::read(value)?;
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         let address = || rest.strip_prefix("//").unwrap_or(rest).to_owned();

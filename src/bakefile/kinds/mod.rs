@@ -22,7 +22,7 @@ pub use source::Source;
 pub use target::Target;
 pub use wheel::{Base, Layout, Select, Wheel};
 
-use super::field::Outcome;
+use super::field::Parsed;
 use super::load::Context;
 use super::schema::{self, Spec};
 use super::settings::Settings;
@@ -55,7 +55,7 @@ pub(super) fn read(
     settings: &mut Settings,
     block: &Place,
     context: &Context,
-) -> Outcome<Body> {
+) -> Parsed<Body> {
     match dest(name, settings) {
         Some(dest) => settings.set("dest", Value::verbatim(&dest)),
         None => settings.remove("dest"),

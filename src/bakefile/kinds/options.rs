@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::outputs::unless_empty;
 use super::{Bytes, Platform};
-use crate::bakefile::field::{Field, Outcome, as_written, choice, entries, within};
+use crate::bakefile::field::{Field, Parsed, as_written, choice, entries, within};
 use crate::bakefile::schema::Form;
 use crate::bakefile::text::{csv_fields, csv_pairs, parse_bool};
 use crate::error::Problem;
@@ -21,7 +21,7 @@ pub struct Annotation {
 }
 
 impl Field for Annotation {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let text = value.to_text()?;
         let (key, value) = text
             .split_once('=')
@@ -29,7 +29,7 @@ impl Field for Annotation {
         Ok(Self { level: None, platform: None, key: key.to_owned(), value: value.to_owned() })
     }
 
-    fn read_entries(value: &Value) -> Outcome<Vec<Self>> {
+    fn read_entries(value: &Value) -> Parsed<Vec<Self>> {
         const LEVELS: [&str; 4] = ["manifest", "index", "manifest-descriptor", "index-descriptor"];
         let whole = Self::read(value)?;
         let Some((levels, key)) = whole.key.split_once(':') else { return Ok(vec![whole]) };
@@ -59,7 +59,7 @@ pub struct Ulimit {
 }
 
 impl Field for Ulimit {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         const NAMES: [&str; 15] = [
             "core",
             "cpu",
@@ -113,7 +113,7 @@ impl Field for Resources {
     const FORM: Form = Form::Map;
 
     /// Unknown keys are left out, as buildx leaves them.
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         let mut known = Entries::new();
         for (key, value) in entries(value)?.iter().filter(|(_, value)| !value.is_null()) {
             let value = match &**key {
@@ -128,7 +128,7 @@ impl Field for Resources {
         Ok(Value::object(known))
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let entries = entries(value)?;
         let integer = |key| entries.get(key).map(Value::to_integer).transpose();
         let text = |key| entries.get(key).map(String::read).transpose();
@@ -169,7 +169,7 @@ pub struct Call {
 
 impl Call {
     /// Reads such as `check,format=json`. A build is no call.
-    pub(in crate::bakefile) fn parse(text: &str) -> Outcome<Option<Self>> {
+    pub(in crate::bakefile) fn parse(text: &str) -> Parsed<Option<Self>> {
         if text.is_empty() {
             return Ok(None);
         }
@@ -196,7 +196,7 @@ impl Call {
 
 impl Field for Call {
     /// The name is empty for a build.
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         Ok(Self::parse(&value.to_text()?)?.unwrap_or_default())
     }
 }
@@ -211,11 +211,11 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub(in crate::bakefile) fn parse(text: &str) -> Outcome<Self> {
+    pub(in crate::bakefile) fn parse(text: &str) -> Parsed<Self> {
         Self::from_pairs(csv_pairs(text)?)
     }
 
-    fn from_pairs(pairs: Vec<(String, String)>) -> Outcome<Self> {
+    fn from_pairs(pairs: Vec<(String, String)>) -> Parsed<Self> {
         const LEVELS: [&str; 7] = ["panic", "fatal", "error", "warning", "info", "debug", "trace"];
         let mut policy = Self::default();
         for (key, value) in pairs {
@@ -263,15 +263,15 @@ impl Policy {
 }
 
 impl Field for Policy {
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         as_written::<Self>(value)
     }
 
-    fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {
+    fn canonical_entries(value: &Value) -> Parsed<Vec<Value>> {
         unless_empty::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         if let Some(text) = value.as_str() {
             return Self::parse(text);
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::bakefile::field::{Field, Outcome, map_entries};
+use crate::bakefile::field::{Field, Parsed, map_entries};
 use crate::bakefile::schema::Repeats;
 use crate::bakefile::settings::text_at;
 use crate::bakefile::text::{csv_fields, csv_pairs, parse_bool};
@@ -36,7 +36,7 @@ pub struct Attest {
 }
 
 /// The options of an entry in either form. `spell` gives the key that a written one stands for.
-fn options(value: &Value, spell: fn(&str) -> String) -> Outcome<Entries> {
+fn options(value: &Value, spell: fn(&str) -> String) -> Parsed<Entries> {
     let options: Entries = match value.as_str() {
         Some(text) => csv_pairs(text)?
             .iter()
@@ -61,12 +61,12 @@ fn with_option(entry: &Value, key: &str, value: &str) -> Value {
 }
 
 /// An empty string in a list stands for no entry, so that a conditional can leave one out.
-pub(super) fn unless_empty<T: Field>(value: &Value) -> Outcome<Vec<Value>> {
+pub(super) fn unless_empty<T: Field>(value: &Value) -> Parsed<Vec<Value>> {
     if value.as_str() == Some("") { Ok(Vec::new()) } else { Ok(vec![T::canonical(value)?]) }
 }
 
 /// The type of a canonical entry, and its other options.
-fn read_options(value: &Value) -> Outcome<(String, BTreeMap<String, String>)> {
+fn read_options(value: &Value) -> Parsed<(String, BTreeMap<String, String>)> {
     let mut options = BTreeMap::<String, String>::read(value)?;
     Ok((options.remove("type").unwrap_or_default(), options))
 }
@@ -74,7 +74,7 @@ fn read_options(value: &Value) -> Outcome<(String, BTreeMap<String, String>)> {
 impl Field for Output {
     const REPEATS: Repeats = Repeats::Swap;
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         match value.as_str() {
             Some("-") => Ok(entry([("type", "tar"), ("dest", "-")])),
             Some(path) if !path.starts_with("type=") && csv_fields(path)? == [path] => {
@@ -88,11 +88,11 @@ impl Field for Output {
         }
     }
 
-    fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {
+    fn canonical_entries(value: &Value) -> Parsed<Vec<Value>> {
         unless_empty::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let (kind, mut attributes) = read_options(value)?;
         Ok(Self { kind, dest: attributes.remove("dest"), attributes })
     }
@@ -117,7 +117,7 @@ impl Output {
     }
 
     /// Sends an archive that has no `dest` to standard output.
-    pub(super) fn with_default_dest(entry: &Value) -> Outcome {
+    pub(super) fn with_default_dest(entry: &Value) -> Parsed {
         let output = Self::read(entry)?;
         let to_stdout = output.dest.is_none()
             && output.writes_folder() == Some(false)
@@ -125,7 +125,7 @@ impl Output {
         Ok(if to_stdout { with_option(entry, "dest", "-") } else { entry.clone() })
     }
 
-    pub(super) fn check(&self, working_dir: &Path) -> Outcome<()> {
+    pub(super) fn check(&self, working_dir: &Path) -> Parsed<()> {
         let Some(folder) = self.writes_folder() else { return Ok(()) };
         let found = self.path().and_then(|path| working_dir.join(path).metadata().ok());
         let (kind, dest) = (&self.kind, self.dest.as_deref().unwrap_or_default());
@@ -185,12 +185,12 @@ pub fn load_output(outputs: &[Value]) -> Vec<Value> {
 impl Field for Cache {
     const REPEATS: Repeats = Repeats::Swap;
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         options(value, str::to_lowercase).map(Value::object)
     }
 
     /// Text without any `=` is a list of references in a registry.
-    fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {
+    fn canonical_entries(value: &Value) -> Parsed<Vec<Value>> {
         let Some(references) =
             value.as_str().filter(|text| !text.is_empty() && !text.contains('='))
         else {
@@ -203,7 +203,7 @@ impl Field for Cache {
         csv_fields(references)?.iter().map(in_registry).collect()
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         read_options(value).map(|(kind, attributes)| Self { kind, attributes })
     }
 }
@@ -218,7 +218,7 @@ impl Cache {
 impl Field for Attest {
     const REPEATS: Repeats = Repeats::ReplaceBy("type");
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         let spell = |key: &str| {
             let plain = key.trim().to_lowercase();
             if matches!(plain.as_str(), "type" | "disabled") { plain } else { key.to_owned() }
@@ -232,11 +232,11 @@ impl Field for Attest {
         Ok(Value::object(options))
     }
 
-    fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {
+    fn canonical_entries(value: &Value) -> Parsed<Vec<Value>> {
         unless_empty::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let (kind, mut attributes) = read_options(value)?;
         Ok(Self { kind, disabled: attributes.remove("disabled").is_some(), attributes })
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::bakefile::field::{Field, Outcome};
+use crate::bakefile::field::{Field, Parsed};
 use crate::error::Problem;
 use crate::hcl::Value;
 use crate::registry;
@@ -46,7 +46,7 @@ impl Platform {
     }
 
     /// Reads `OS[(VERSION)]/ARCH[/VARIANT]`, an OS or an architecture alone, or `local`.
-    pub(super) fn parse(text: &str) -> Outcome<Self> {
+    pub(super) fn parse(text: &str) -> Parsed<Self> {
         if text.eq_ignore_ascii_case("local") {
             return Ok(Self::local());
         }
@@ -78,11 +78,11 @@ impl Platform {
 }
 
 impl Field for Platform {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         Self::parse(&value.to_text()?)
     }
 
-    fn read_entries(value: &Value) -> Outcome<Vec<Self>> {
+    fn read_entries(value: &Value) -> Parsed<Vec<Self>> {
         value.to_text()?.split(',').map(Self::parse).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::outputs::unless_empty;
-use crate::bakefile::field::{Field, Outcome, entries};
+use crate::bakefile::field::{Field, Parsed, entries};
 use crate::bakefile::schema::Repeats;
 use crate::bakefile::settings::text_at;
 use crate::bakefile::text::csv_pairs;
@@ -31,7 +31,7 @@ pub struct Ssh {
 impl Field for Secret {
     const REPEATS: Repeats = Repeats::ReplaceBy("id");
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         let mut fields = Entries::new();
         if let Some(text) = value.as_str() {
             fields = parse_secret(text)?;
@@ -47,11 +47,11 @@ impl Field for Secret {
         Ok(Value::object(fields))
     }
 
-    fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {
+    fn canonical_entries(value: &Value) -> Parsed<Vec<Value>> {
         unless_empty::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         Ok(Self {
             id: text_at(value, "id")
                 .ok_or_else(|| Problem::invalid("a secret needs an `id`"))?
@@ -62,7 +62,7 @@ impl Field for Secret {
     }
 }
 
-fn parse_secret(text: &str) -> Outcome<Entries> {
+fn parse_secret(text: &str) -> Parsed<Entries> {
     let mut fields = Entries::new();
     let mut from_environment = false;
     for (key, value) in csv_pairs(text)? {
@@ -93,7 +93,7 @@ fn parse_secret(text: &str) -> Outcome<Entries> {
 }
 
 /// Gives the declared secret `id` the origin in `text`, such as `env=TOKEN`.
-pub fn redirect_secret(secrets: &[Value], id: &str, text: &str) -> Outcome<Vec<Value>> {
+pub fn redirect_secret(secrets: &[Value], id: &str, text: &str) -> Parsed<Vec<Value>> {
     let Some(index) = secrets.iter().position(|secret| text_at(secret, "id") == Some(id)) else {
         let declared = secrets.iter().filter_map(|secret| text_at(secret, "id"));
         return Err(Problem::invalid(format!("no secret `{id}` is declared")).suggest(id, declared));
@@ -117,7 +117,7 @@ impl Secret {
         self.src.as_deref().or(by_id.then(|| Path::new(&self.id)))
     }
 
-    pub(super) fn check(&self, environment: &Environment) -> Outcome<()> {
+    pub(super) fn check(&self, environment: &Environment) -> Parsed<()> {
         let Some(path) = self.file(environment) else { return Ok(()) };
         environment.working_dir().join(path).metadata().map(drop).map_err(|error| {
             let problem = Problem::invalid(format!(
@@ -133,7 +133,7 @@ impl Secret {
 impl Field for Ssh {
     const REPEATS: Repeats = Repeats::ReplaceBy("id");
 
-    fn canonical(value: &Value) -> Outcome {
+    fn canonical(value: &Value) -> Parsed {
         let (id, paths) = match value.as_str().map(|text| (text, text.split_once('='))) {
             Some((_, Some((id, paths)))) => {
                 (Value::verbatim(id), Value::strings(paths.split(',').map(Value::verbatim)))
@@ -141,7 +141,7 @@ impl Field for Ssh {
             Some((id, None)) => (Value::verbatim(id), Value::NULL),
             None => {
                 let fields = entries(value)?;
-                let field = |key, canonical: fn(&Value) -> Outcome| {
+                let field = |key, canonical: fn(&Value) -> Parsed| {
                     fields
                         .get(key)
                         .filter(|value| !value.is_null())
@@ -156,11 +156,11 @@ impl Field for Ssh {
         Ok(Value::object(id.into_iter().chain(paths).collect()))
     }
 
-    fn canonical_entries(value: &Value) -> Outcome<Vec<Value>> {
+    fn canonical_entries(value: &Value) -> Parsed<Vec<Value>> {
         unless_empty::<Self>(value)
     }
 
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let paths = entries(value)?.get("paths").and_then(Value::items).unwrap_or_default();
         Ok(Self {
             id: text_at(value, "id").unwrap_or("default").to_owned(),
@@ -175,7 +175,7 @@ impl Field for Ssh {
 }
 
 impl Ssh {
-    pub(super) fn check(&self, environment: &Environment) -> Outcome<()> {
+    pub(super) fn check(&self, environment: &Environment) -> Parsed<()> {
         let agent = environment.non_empty("SSH_AUTH_SOCK").map(PathBuf::from);
         let paths = if self.paths.is_empty() { agent.as_slice() } else { &self.paths };
         if paths.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::bakefile::field::{Outcome, inner_path, one_or_many};
+use crate::bakefile::field::{Parsed, inner_path, one_or_many};
 use crate::bakefile::schema::schema;
 use crate::bakefile::settings::Settings;
 use crate::digest::Digest;
@@ -26,7 +26,7 @@ schema! {
 }
 
 impl Source {
-    pub(super) fn resolve(settings: &Settings) -> Outcome<Self> {
+    pub(super) fn resolve(settings: &Settings) -> Parsed<Self> {
         settings.require_one_of(["url", "path"])?;
         let source = Self::read(settings)?;
         settings.require(

@@ -8,7 +8,7 @@ use super::{
     Resources, Secret, Ssh, Ulimit,
 };
 use crate::bakefile::catalog::distinct;
-use crate::bakefile::field::{Outcome, escaped};
+use crate::bakefile::field::{Parsed, escaped};
 use crate::bakefile::files::is_scp_address;
 use crate::bakefile::load::Context;
 use crate::bakefile::schema::schema;
@@ -86,7 +86,7 @@ impl Target {
         settings: &mut Settings,
         block: &Place,
         context: &Context,
-    ) -> Outcome<Self> {
+    ) -> Parsed<Self> {
         complete(settings, block, context)?;
         let mut target = Self::read(settings)?;
         let request = context.request;
@@ -125,7 +125,7 @@ impl Target {
     }
 
     /// Refuses what cannot work on this machine, as buildx does even for `--print`.
-    fn check(&self, settings: &Settings, context: &Context) -> Outcome<()> {
+    fn check(&self, settings: &Settings, context: &Context) -> Parsed<()> {
         let environment = context.environment;
         let at = |attribute| move |problem: Problem| problem.at(settings.place(attribute));
         context
@@ -156,7 +156,7 @@ impl Target {
         settings: &mut Settings,
         name: &str,
         linked: &Settings,
-    ) -> Outcome<()> {
+    ) -> Parsed<()> {
         let (own, theirs) = (settings.items("platforms"), linked.items("platforms"));
         let missing =
             own.iter().find(|platform| !theirs.iter().any(|other| other.equals(platform)));
@@ -179,7 +179,7 @@ fn add_entitlements(settings: &mut Settings, more: &[Value]) {
 }
 
 /// Fills in what a target has even if it is not written.
-fn complete(settings: &mut Settings, block: &Place, context: &Context) -> Outcome<()> {
+fn complete(settings: &mut Settings, block: &Place, context: &Context) -> Parsed<()> {
     for attribute in ["context", "dockerfile"] {
         settings.require(
             attribute,
@@ -205,7 +205,7 @@ fn complete(settings: &mut Settings, block: &Place, context: &Context) -> Outcom
     }
     if settings.get("output").is_some() {
         let outputs = settings.items("output").iter().map(Output::with_default_dest);
-        settings.set("output", Value::tuple(outputs.collect::<Outcome<_>>()?));
+        settings.set("output", Value::tuple(outputs.collect::<Parsed<_>>()?));
     }
     if context.request.shorthands.disables_policy() {
         settings.set("policy", Value::strings(["disabled=true"]));

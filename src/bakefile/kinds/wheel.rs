@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Bytes;
-use crate::bakefile::field::{Field, Outcome, choice, escaped, folders, inner_path, one_or_many};
+use crate::bakefile::field::{Field, Parsed, choice, escaped, folders, inner_path, one_or_many};
 use crate::bakefile::schema::schema;
 use crate::bakefile::settings::Settings;
 use crate::hcl::Value;
@@ -67,7 +67,7 @@ pub enum Select {
 }
 
 impl Wheel {
-    pub(super) fn resolve(settings: &mut Settings) -> Outcome<Self> {
+    pub(super) fn resolve(settings: &mut Settings) -> Parsed<Self> {
         let is_merged = settings.get("merge").is_some();
         if !is_merged && settings.get("project").or(settings.get("base")).is_none() {
             settings.set("project", ".".into());
@@ -111,7 +111,7 @@ impl Wheel {
 }
 
 impl Field for Base {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         let text = String::read(value)?;
         if text.contains(['.', '/']) {
             return PathBuf::read(value).map(Self::File);
@@ -121,13 +121,13 @@ impl Field for Base {
 }
 
 impl Field for Layout {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         choice(value, &[("directory", Self::Directory), ("suffix", Self::Suffix)])
     }
 }
 
 impl Field for Select {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         choice(value, &[("exact", Self::Exact), ("floor", Self::Floor)])
     }
 }

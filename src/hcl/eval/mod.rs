@@ -66,7 +66,7 @@ impl From<Error> for Problem {
     }
 }
 
-type Outcome<T = Value> = Result<T, Error>;
+type Evaluated<T = Value> = Result<T, Error>;
 
 pub struct Evaluator<'a> {
     scope: &'a dyn Scope,
@@ -79,7 +79,7 @@ impl<'a> Evaluator<'a> {
         Self { scope, budget: scope.budget(), locals }
     }
 
-    pub fn value(&mut self, expr: &Expr) -> Outcome {
+    pub fn value(&mut self, expr: &Expr) -> Evaluated {
         let budget = self.budget;
         let checked = budget.descend(|| {
             budget.spend(UNIT)?;
@@ -97,14 +97,14 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The value of `expr` as `cast` converts it.
-    fn cast<T>(&mut self, expr: &Expr, cast: fn(&Value) -> Result<T, Problem>) -> Outcome<T> {
+    fn cast<T>(&mut self, expr: &Expr, cast: fn(&Value) -> Result<T, Problem>) -> Evaluated<T> {
         let value = self.value(expr)?;
         self.budget.spend(value.weight())?;
         cast(&value).map_err(|problem| Error::from(problem).at(&expr.place))
     }
 
     /// Separates the errors that may go unreported from those that end the evaluation.
-    fn attempt(&mut self, expr: &Expr) -> Outcome<Outcome> {
+    fn attempt(&mut self, expr: &Expr) -> Evaluated<Evaluated> {
         match self.value(expr) {
             Err(error) if error.fatal || self.budget.exceeded() => Err(error),
             Err(error) => Ok(self.budget.spend_steps(16).map(|()| Err(error))?),
@@ -112,7 +112,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn node(&mut self, node: &Node) -> Outcome {
+    fn node(&mut self, node: &Node) -> Evaluated {
         match node {
             Node::Literal(value) => Ok(value.clone()),
             Node::Json(_, template) => self.value((**template).as_ref().map_err(Problem::clone)?),
@@ -129,7 +129,7 @@ impl<'a> Evaluator<'a> {
                 self.budget.spend_steps(4)?;
                 self.collection(|this, failure| {
                     let items = items.iter().map(|item| this.element(item, failure));
-                    items.collect::<Outcome<_>>().map(Value::tuple)
+                    items.collect::<Evaluated<_>>().map(Value::tuple)
                 })
             }
             Node::Object(items) => self.collection(|this, failure| this.object(items, failure)),
@@ -147,15 +147,15 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn values(&mut self, exprs: &[Expr]) -> Outcome<Vec<Value>> {
+    fn values(&mut self, exprs: &[Expr]) -> Evaluated<Vec<Value>> {
         exprs.iter().map(|expr| self.value(expr)).collect()
     }
 
     /// Builds a collection past its elements' failures, as the first of them must bear its type.
     fn collection(
         &mut self,
-        build: impl FnOnce(&mut Self, &mut Option<Error>) -> Outcome,
-    ) -> Outcome {
+        build: impl FnOnce(&mut Self, &mut Option<Error>) -> Evaluated,
+    ) -> Evaluated {
         let mut failure = None;
         match (build(self, &mut failure), failure) {
             (Ok(value), None) => Ok(value),
@@ -168,7 +168,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// An element of a [`Self::collection`]. A null of its type stands in for one that fails.
-    fn element(&mut self, expr: &Expr, failure: &mut Option<Error>) -> Outcome {
+    fn element(&mut self, expr: &Expr, failure: &mut Option<Error>) -> Evaluated {
         Ok(self.attempt(expr)?.unwrap_or_else(|error| {
             let stand_in = Value::Null(error.ty.clone());
             failure.get_or_insert(error);
@@ -176,7 +176,7 @@ impl<'a> Evaluator<'a> {
         }))
     }
 
-    fn template(&mut self, parts: &[Expr]) -> Outcome {
+    fn template(&mut self, parts: &[Expr]) -> Evaluated {
         let mut text = String::new();
         for part in parts {
             text.push_str(&self.cast(part, Value::to_text)?);
@@ -185,7 +185,7 @@ impl<'a> Evaluator<'a> {
         Ok(text.into())
     }
 
-    fn object(&mut self, items: &[(Expr, Expr)], failure: &mut Option<Error>) -> Outcome {
+    fn object(&mut self, items: &[(Expr, Expr)], failure: &mut Option<Error>) -> Evaluated {
         self.budget.spend_steps(24)?;
         let mut entries = BTreeMap::new();
         for (key, value) in items {
@@ -201,7 +201,7 @@ impl<'a> Evaluator<'a> {
         Ok(Value::object(entries))
     }
 
-    fn for_each(&mut self, each: &For, failure: &mut Option<Error>) -> Outcome {
+    fn for_each(&mut self, each: &For, failure: &mut Option<Error>) -> Evaluated {
         let collection = self.value(&each.collection)?;
         let pairs = collection.pairs().ok_or_else(|| {
             collection.mismatch("a collection to go through").at(each.collection.place.clone())
@@ -242,7 +242,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// A filter that does not depend on the element must be valid even if there is none.
-    fn check_filter(&mut self, each: &For, condition: &Expr) -> Outcome<()> {
+    fn check_filter(&mut self, each: &For, condition: &Expr) -> Evaluated<()> {
         let is_bound =
             |name: &str| *each.value_name == *name || each.key_name.as_deref() == Some(name);
         let mentions = condition.mentions();
@@ -260,7 +260,7 @@ impl<'a> Evaluator<'a> {
         &mut self,
         each: &For,
         failure: &mut Option<Error>,
-    ) -> Outcome<Option<(Option<Text>, Value)>> {
+    ) -> Evaluated<Option<(Option<Text>, Value)>> {
         if let Some(condition) = &each.condition
             && !self.cast(condition, Value::to_bool)?
         {
@@ -270,7 +270,7 @@ impl<'a> Evaluator<'a> {
         Ok(Some((key, self.element(&each.value, failure)?)))
     }
 
-    fn binary(&mut self, operator: BinaryOperator, [left, right]: &[Expr; 2]) -> Outcome {
+    fn binary(&mut self, operator: BinaryOperator, [left, right]: &[Expr; 2]) -> Evaluated {
         if let BinaryOperator::And | BinaryOperator::Or = operator {
             return self.logic(operator == BinaryOperator::Or, [left, right]);
         }
@@ -282,7 +282,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Either side that is `decisive` settles the result, even if the other side fails.
-    fn logic(&mut self, decisive: bool, operands: [&Expr; 2]) -> Outcome {
+    fn logic(&mut self, decisive: bool, operands: [&Expr; 2]) -> Evaluated {
         let (mut failure, mut settled) = (None, false);
         for operand in operands {
             let here = |problem: Problem| Error::from(problem).at(&operand.place);
@@ -303,10 +303,10 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Both branches are evaluated, since the result has the type that they share.
-    fn conditional(&mut self, [condition, when_true, when_false]: &[Expr; 3]) -> Outcome {
+    fn conditional(&mut self, [condition, when_true, when_false]: &[Expr; 3]) -> Evaluated {
         let (when_true, when_false) = (self.attempt(when_true)?, self.attempt(when_false)?);
         let type_of =
-            |branch: &Outcome| branch.as_ref().map_or_else(|error| error.ty.clone(), Value::ty);
+            |branch: &Evaluated| branch.as_ref().map_or_else(|error| error.ty.clone(), Value::ty);
         let shared = match [type_of(&when_true), type_of(&when_false)] {
             [Type::Any, _] if when_true.is_err() => Type::Any,
             [_, Type::Any] if when_false.is_err() => Type::Any,
@@ -329,7 +329,7 @@ impl<'a> Evaluator<'a> {
         converted.map_err(|error| Error { ty: shared, ..error })
     }
 
-    fn call(&mut self, call: &Call) -> Outcome {
+    fn call(&mut self, call: &Call) -> Evaluated {
         match (&*call.name, &call.arguments[..]) {
             ("can", [expr]) => return Ok(self.attempt(expr)?.is_ok().into()),
             ("try", [earlier @ .., last]) => {
@@ -365,7 +365,12 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn call_user(&self, name: &str, function: &UserFunction, mut arguments: Vec<Value>) -> Outcome {
+    fn call_user(
+        &self,
+        name: &str,
+        function: &UserFunction,
+        mut arguments: Vec<Value>,
+    ) -> Evaluated {
         let fixed = function.parameters.len();
         functions::check_count(name, fixed, function.variadic.is_some(), arguments.len())?;
         if let Some(index) = arguments.iter().position(Value::is_null) {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::Parameter::{Any, List, Nullable, Num, Text, Texts};
-use super::{Arguments, Function, Outcome, element_type, function, refuse, texts};
+use super::{Arguments, Evaluated, Function, element_type, function, refuse, texts};
 use crate::hcl::{Entries, Number, Type, Value, convert, operators};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -46,11 +46,11 @@ fn like(original: &Value, items: Vec<Value>) -> Value {
     }
 }
 
-fn entries(value: &Value) -> Outcome<&Entries> {
+fn entries(value: &Value) -> Evaluated<&Entries> {
     value.entries().ok_or_else(|| value.mismatch("a map"))
 }
 
-fn length(arguments: &Arguments) -> Outcome {
+fn length(arguments: &Arguments) -> Evaluated {
     match &arguments[0] {
         map @ Value::Map(_) => Ok(entries(map)?.len().into()),
         object @ Value::Object(_) => {
@@ -61,7 +61,7 @@ fn length(arguments: &Arguments) -> Outcome {
     }
 }
 
-fn lookup(arguments: &Arguments) -> Outcome {
+fn lookup(arguments: &Arguments) -> Evaluated {
     let found = entries(&arguments[0])?.get(arguments.text(1)).cloned();
     let default = match &arguments[0] {
         map @ Value::Map(_) => convert(&arguments[2], &element_type(map))?,
@@ -70,7 +70,7 @@ fn lookup(arguments: &Arguments) -> Outcome {
     Ok(found.unwrap_or(default))
 }
 
-fn element(arguments: &Arguments) -> Outcome {
+fn element(arguments: &Arguments) -> Evaluated {
     let items = arguments.sequence(0)?;
     match arguments[1].to_integer()?.checked_rem_euclid(items.len() as i64) {
         Some(index) => Ok(items[index as usize].clone()),
@@ -79,7 +79,7 @@ fn element(arguments: &Arguments) -> Outcome {
 }
 
 /// Unlike `[…]`, this converts no key.
-fn index(arguments: &Arguments) -> Outcome<Option<Value>> {
+fn index(arguments: &Arguments) -> Evaluated<Option<Value>> {
     match (&arguments[0], &arguments[1]) {
         (Value::Map(_), Value::String(_))
         | (Value::List(_) | Value::Tuple(_), Value::Number(_)) => {
@@ -90,12 +90,12 @@ fn index(arguments: &Arguments) -> Outcome<Option<Value>> {
     }
 }
 
-fn indexof(arguments: &Arguments) -> Outcome {
+fn indexof(arguments: &Arguments) -> Evaluated {
     let position = arguments.sequence(0)?.iter().position(|item| item.equals(&arguments[1]));
     position.map_or_else(|| refuse("the value is not in the list"), |position| Ok(position.into()))
 }
 
-fn concat(arguments: &Arguments) -> Outcome {
+fn concat(arguments: &Arguments) -> Evaluated {
     let all_lists = arguments.iter().all(|argument| matches!(argument, Value::List(_)));
     let types: Vec<Type> = arguments.iter().filter(|_| all_lists).map(Value::ty).collect();
     let shared = Type::unify(&types).filter(|_| all_lists);
@@ -110,7 +110,7 @@ fn concat(arguments: &Arguments) -> Outcome {
     })
 }
 
-fn merge(arguments: &Arguments) -> Outcome {
+fn merge(arguments: &Arguments) -> Evaluated {
     let mut merged = Entries::new();
     for argument in arguments.iter() {
         if !matches!(argument, Value::Null(Type::Any | Type::Map(_) | Type::Object(_))) {
@@ -127,7 +127,7 @@ fn merge(arguments: &Arguments) -> Outcome {
     })
 }
 
-fn coalesce(arguments: &Arguments) -> Outcome {
+fn coalesce(arguments: &Arguments) -> Evaluated {
     let types: Vec<Type> = arguments.iter().map(Value::ty).collect();
     match (Type::unify(&types), arguments.iter().find(|argument| !argument.is_null())) {
         (Some(shared), Some(first)) => convert(first, &shared),
@@ -136,7 +136,7 @@ fn coalesce(arguments: &Arguments) -> Outcome {
     }
 }
 
-fn coalescelist(arguments: &Arguments) -> Outcome {
+fn coalescelist(arguments: &Arguments) -> Evaluated {
     if let Some(other) =
         arguments.iter().find(|list| !matches!(list.ty(), Type::List(_) | Type::Tuple(_)))
     {
@@ -146,18 +146,18 @@ fn coalescelist(arguments: &Arguments) -> Outcome {
     filled.cloned().map_or_else(|| refuse("all the lists are empty"), Ok)
 }
 
-fn compact(arguments: &Arguments) -> Outcome {
+fn compact(arguments: &Arguments) -> Evaluated {
     let filled = |item: &&Value| item.as_str().is_some_and(|text| !text.is_empty());
     Ok(Value::strings(arguments.items(0)?.iter().filter(filled).cloned()))
 }
 
-fn distinct(arguments: &Arguments) -> Outcome {
+fn distinct(arguments: &Arguments) -> Evaluated {
     let mut seen = HashSet::new();
     let items = arguments.items(0)?.iter().filter(|item| seen.insert(item.identity()));
     Ok(like(&arguments[0], items.cloned().collect()))
 }
 
-fn chunklist(arguments: &Arguments) -> Outcome {
+fn chunklist(arguments: &Arguments) -> Evaluated {
     let size = Some(arguments.count(1)?).filter(|size| *size > 0).unwrap_or(usize::MAX);
     let chunks = arguments.items(0)?.chunks(size).map(|chunk| like(&arguments[0], chunk.to_vec()));
     Ok(Value::list(arguments[0].ty(), chunks.collect()))
@@ -170,7 +170,7 @@ fn flattened(items: &[Value]) -> Vec<Value> {
         .collect()
 }
 
-fn slice(arguments: &Arguments) -> Outcome {
+fn slice(arguments: &Arguments) -> Evaluated {
     let (items, start, end) = (arguments.sequence(0)?, arguments.count(1)?, arguments.count(2)?);
     match items.get(start..end) {
         Some(part) => Ok(like(&arguments[0], part.to_vec())),
@@ -178,7 +178,7 @@ fn slice(arguments: &Arguments) -> Outcome {
     }
 }
 
-fn keys(arguments: &Arguments) -> Outcome {
+fn keys(arguments: &Arguments) -> Evaluated {
     let keys = entries(&arguments[0])?.keys().cloned().map(Value::String);
     Ok(if let Value::Map(_) = arguments[0] {
         Value::strings(keys)
@@ -187,7 +187,7 @@ fn keys(arguments: &Arguments) -> Outcome {
     })
 }
 
-fn zipmap(arguments: &Arguments) -> Outcome {
+fn zipmap(arguments: &Arguments) -> Evaluated {
     let (keys, values) = (texts(&arguments[0])?, arguments.sequence(1)?);
     if keys.len() != values.len() {
         return refuse(format!("there are {} keys and {} values", keys.len(), values.len()));
@@ -199,9 +199,9 @@ fn zipmap(arguments: &Arguments) -> Outcome {
     })
 }
 
-fn range(arguments: &Arguments) -> Outcome {
+fn range(arguments: &Arguments) -> Evaluated {
     const LONGEST: usize = 1024;
-    let numbers = arguments.iter().map(Value::to_number).collect::<Outcome<Vec<_>>>()?;
+    let numbers = arguments.iter().map(Value::to_number).collect::<Evaluated<Vec<_>>>()?;
     let zero = Number::from(0);
     let (mut next, end, step) = match &numbers[..] {
         [end] => (zero.clone(), end, None),

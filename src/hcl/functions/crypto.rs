@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::Parameter::{Num, Text};
 use super::encoding::{decode_base64, utf8};
-use super::{Arguments, Function, Outcome, function, refuse};
+use super::{Arguments, Evaluated, Function, function, refuse};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("md5", &[Text], hash::<md5::Md5>),
@@ -19,11 +19,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("rsadecrypt", &[Text, Text], rsadecrypt),
 ];
 
-fn hash<Hasher: Digest>(arguments: &Arguments) -> Outcome {
+fn hash<Hasher: Digest>(arguments: &Arguments) -> Evaluated {
     Ok(hex::encode(Hasher::digest(arguments.text(0))).into())
 }
 
-fn uuidv5(arguments: &Arguments) -> Outcome {
+fn uuidv5(arguments: &Arguments) -> Evaluated {
     let namespace = match arguments.text(0) {
         "dns" => Uuid::NAMESPACE_DNS,
         "url" => Uuid::NAMESPACE_URL,
@@ -36,7 +36,7 @@ fn uuidv5(arguments: &Arguments) -> Outcome {
     Ok(Uuid::new_v5(&namespace, arguments.text(1).as_bytes()).to_string().into())
 }
 
-fn bcrypt(arguments: &Arguments) -> Outcome {
+fn bcrypt(arguments: &Arguments) -> Evaluated {
     let cost = match &arguments[1..] {
         [] => 10,
         [cost] => cost.to_integer()?,
@@ -54,7 +54,7 @@ fn bcrypt(arguments: &Arguments) -> Outcome {
 }
 
 /// Decrypts with the padding of PKCS #1 v1.5.
-fn rsadecrypt(arguments: &Arguments) -> Outcome {
+fn rsadecrypt(arguments: &Arguments) -> Evaluated {
     const WIDEST_KEY: u64 = 8192;
     let ciphertext = BigUint::from_bytes_be(&decode_base64(arguments.text(0))?);
     let armoured: String = arguments

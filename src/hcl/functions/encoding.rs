@@ -5,7 +5,7 @@ use base64::engine::{GeneralPurpose, general_purpose};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Parameter::{Any, Nullable, Num, Text};
-use super::{Arguments, Function, Outcome, function, refuse};
+use super::{Arguments, Evaluated, Function, function, refuse};
 use crate::error::Problem;
 use crate::hcl::limits::UNIT;
 use crate::hcl::{Entries, Type, Value, json_value};
@@ -27,11 +27,11 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     general_purpose::PAD.with_decode_allow_trailing_bits(true),
 );
 
-pub(super) fn decode_base64(text: &str) -> Outcome<Vec<u8>> {
+pub(super) fn decode_base64(text: &str) -> Evaluated<Vec<u8>> {
     BASE64.decode(text.replace(['\r', '\n'], "")).or_else(|_| refuse("the text is not Base64"))
 }
 
-pub(super) fn utf8(bytes: Vec<u8>) -> Outcome {
+pub(super) fn utf8(bytes: Vec<u8>) -> Evaluated {
     String::from_utf8(bytes).map(Value::from).or_else(|_| refuse("the result is not UTF-8 text"))
 }
 
@@ -41,13 +41,13 @@ fn urlencode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string().replace(' ', "+")
 }
 
-fn jsondecode(arguments: &Arguments) -> Outcome {
+fn jsondecode(arguments: &Arguments) -> Evaluated {
     let text = arguments.text(0);
     arguments.budget.allow_collection(text.matches([',', '[', '{']).count() * UNIT / 2)?;
     json_value(text)
 }
 
-fn csvdecode(arguments: &Arguments) -> Outcome {
+fn csvdecode(arguments: &Arguments) -> Evaluated {
     let invalid = |error: csv::Error| Problem::invalid(error.to_string());
     let mut reader = csv::Reader::from_reader(arguments.text(0).as_bytes());
     let header: Vec<crate::hcl::Text> =

@@ -3,7 +3,7 @@
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::Parameter::{Nullable, Text};
-use super::{Arguments, Function, Outcome, function, refuse};
+use super::{Arguments, Evaluated, Function, function, refuse};
 use crate::hcl::{Budget, Number, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -11,7 +11,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("formatlist", &[Text], formatlist).then(Nullable),
 ];
 
-fn formatlist(arguments: &Arguments) -> Outcome {
+fn formatlist(arguments: &Arguments) -> Evaluated {
     let values = &arguments[1..];
     let mut lengths = values.iter().filter_map(Value::items).map(<[Value]>::len);
     let length = lengths.next().unwrap_or(1);
@@ -23,10 +23,10 @@ fn formatlist(arguments: &Arguments) -> Outcome {
         arguments.budget.spend_steps(values.len())?;
         format(arguments.text(0), &row.cloned().collect::<Vec<_>>(), arguments.budget)
     };
-    (0..length).map(line).collect::<Outcome<Vec<_>>>().map(Value::strings)
+    (0..length).map(line).collect::<Evaluated<Vec<_>>>().map(Value::strings)
 }
 
-fn format(mut pattern: &str, values: &[Value], budget: &Budget) -> Outcome {
+fn format(mut pattern: &str, values: &[Value], budget: &Budget) -> Evaluated {
     let mut text = String::new();
     let (mut next, mut used) = (1, 0);
     budget.spend(pattern.len())?;
@@ -91,7 +91,7 @@ impl<'a> Verb<'a> {
         self.flags.contains(flag)
     }
 
-    fn apply(&self, value: &Value) -> Outcome<String> {
+    fn apply(&self, value: &Value) -> Evaluated<String> {
         Ok(match (self.letter, value) {
             ('v', Value::String(text)) if !self.has('#') => self.pad_text(text),
             ('v', Value::Number(number)) if !self.has('#') => {
@@ -136,7 +136,7 @@ impl<'a> Verb<'a> {
         }
     }
 
-    fn integer(&self, number: &Number) -> Outcome<String> {
+    fn integer(&self, number: &Number) -> Evaluated<String> {
         if !number.is_whole() {
             return refuse(format!(
                 "`%{}` needs a whole number, but is given {number}",

@@ -17,7 +17,7 @@ use std::ops::Deref;
 use super::{Budget, Number, Type, Value, convert};
 use crate::error::{Place, Problem};
 
-type Outcome<T = Value> = Result<T, Problem>;
+type Evaluated<T = Value> = Result<T, Problem>;
 
 /// Those that the evaluator carries out itself, since they take expressions and not values.
 const SPECIAL_FORMS: [&str; 3] = ["can", "convert", "try"];
@@ -62,7 +62,7 @@ enum Parameter {
 }
 
 impl Parameter {
-    fn accept(self, argument: &Value) -> Outcome {
+    fn accept(self, argument: &Value) -> Evaluated {
         let ty = match self {
             Self::Nullable => Type::Any,
             _ if argument.is_null() => return Err(argument.mismatch("a value")),
@@ -82,7 +82,7 @@ pub(super) struct Function {
     name: &'static str,
     parameters: &'static [Parameter],
     rest: Option<Parameter>,
-    body: fn(&Arguments) -> Outcome,
+    body: fn(&Arguments) -> Evaluated,
     /// Whether its work does not grow with its arguments.
     constant: bool,
 }
@@ -90,7 +90,7 @@ pub(super) struct Function {
 const fn function(
     name: &'static str,
     parameters: &'static [Parameter],
-    body: fn(&Arguments) -> Outcome,
+    body: fn(&Arguments) -> Evaluated,
 ) -> Function {
     Function { name, parameters, rest: None, body, constant: false }
 }
@@ -111,7 +111,7 @@ impl Function {
         mut values: Vec<Value>,
         budget: &Budget,
         place: impl Fn(usize) -> Option<Place>,
-    ) -> Outcome {
+    ) -> Evaluated {
         check_count(self.name, self.parameters.len(), self.rest.is_some(), values.len())?;
         let named = |problem: Problem| Problem {
             message: format!("{}(): {problem}", self.name),
@@ -133,7 +133,7 @@ impl Function {
     }
 }
 
-pub(super) fn check_count(name: &str, fixed: usize, variadic: bool, given: usize) -> Outcome<()> {
+pub(super) fn check_count(name: &str, fixed: usize, variadic: bool, given: usize) -> Evaluated<()> {
     if given == fixed || variadic && given > fixed {
         return Ok(());
     }
@@ -161,26 +161,26 @@ impl Arguments<'_> {
         self[index].as_str().unwrap_or_default()
     }
 
-    fn number(&self, index: usize) -> Outcome<Number> {
+    fn number(&self, index: usize) -> Evaluated<Number> {
         self[index].to_number()
     }
 
     /// A whole number that is not negative.
-    fn count(&self, index: usize) -> Outcome<usize> {
+    fn count(&self, index: usize) -> Evaluated<usize> {
         let count = self[index].to_integer()?;
         usize::try_from(count).or_else(|_| refuse(format!("{count} is negative")))
     }
 
-    fn items(&self, index: usize) -> Outcome<&[Value]> {
+    fn items(&self, index: usize) -> Evaluated<&[Value]> {
         self[index].items().ok_or_else(|| self[index].mismatch("a list"))
     }
 
-    fn sequence(&self, index: usize) -> Outcome<&[Value]> {
+    fn sequence(&self, index: usize) -> Evaluated<&[Value]> {
         self[index].sequence().ok_or_else(|| self[index].mismatch("a list"))
     }
 }
 
-fn refuse<T>(message: impl Into<String>) -> Outcome<T> {
+fn refuse<T>(message: impl Into<String>) -> Evaluated<T> {
     Err(Problem::invalid(message))
 }
 
@@ -190,7 +190,7 @@ fn element_type(collection: &Value) -> Type {
 }
 
 /// Every element of a list of strings, none of which may be null.
-fn texts(list: &Value) -> Outcome<Vec<&str>> {
+fn texts(list: &Value) -> Evaluated<Vec<&str>> {
     let items = list.items().unwrap_or_default();
     items
         .iter()

@@ -6,7 +6,7 @@ use hcl_edit::expr::BinaryOperator;
 use num_bigint::BigInt;
 
 use super::Parameter::{Any, Bool, Nullable, Num};
-use super::{Arguments, Function, Outcome, function, refuse};
+use super::{Arguments, Evaluated, Function, function, refuse};
 use crate::hcl::{Number, Value, operators};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -37,16 +37,16 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("parseint", &[Any, Num], parseint),
 ];
 
-fn operate(operator: BinaryOperator, arguments: &Arguments) -> Outcome {
+fn operate(operator: BinaryOperator, arguments: &Arguments) -> Evaluated {
     operators::apply(operator, &arguments[0], &arguments[1])
 }
 
-fn absolute(arguments: &Arguments) -> Outcome {
+fn absolute(arguments: &Arguments) -> Evaluated {
     let number = arguments.number(0)?;
     Ok(if number.is_negative() { number.negated() } else { number }.into())
 }
 
-fn int(arguments: &Arguments) -> Outcome {
+fn int(arguments: &Arguments) -> Evaluated {
     match arguments.number(0)? {
         number if number.is_infinite() => refuse("infinity has no whole part"),
         number if number.is_whole() => Ok(number.into()),
@@ -54,7 +54,7 @@ fn int(arguments: &Arguments) -> Outcome {
     }
 }
 
-fn extreme(arguments: &Arguments, side: Ordering) -> Outcome {
+fn extreme(arguments: &Arguments, side: Ordering) -> Evaluated {
     let mut best = arguments.number(0)?;
     for argument in arguments.iter() {
         let number = argument.to_number()?;
@@ -65,12 +65,12 @@ fn extreme(arguments: &Arguments, side: Ordering) -> Outcome {
     Ok(best.into())
 }
 
-fn with_floats(arguments: &Arguments, operation: fn(f64, f64) -> f64) -> Outcome {
+fn with_floats(arguments: &Arguments, operation: fn(f64, f64) -> f64) -> Evaluated {
     let result = operation(arguments.number(0)?.to_float(), arguments.number(1)?.to_float());
     Number::from_float(result).map(Value::from)
 }
 
-fn parseint(arguments: &Arguments) -> Outcome {
+fn parseint(arguments: &Arguments) -> Evaluated {
     const LONGEST: usize = 4096;
     let text = arguments[0].as_str().ok_or_else(|| arguments[0].mismatch("a string"))?;
     let base @ 2..=62 = arguments.count(1)? as u64 else {

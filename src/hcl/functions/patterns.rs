@@ -7,7 +7,7 @@ use std::rc::Rc;
 use regex::{Captures, Regex, RegexBuilder};
 
 use super::Parameter::Text;
-use super::{Arguments, Function, Outcome, function, refuse};
+use super::{Arguments, Evaluated, Function, function, refuse};
 use crate::hcl::{Type, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -24,7 +24,7 @@ thread_local! {
     static COMPILED: RefCell<HashMap<String, Rc<Regex>>> = RefCell::default();
 }
 
-fn compile(arguments: &Arguments, pattern: &str) -> Outcome<Rc<Regex>> {
+fn compile(arguments: &Arguments, pattern: &str) -> Evaluated<Rc<Regex>> {
     COMPILED.with_borrow_mut(|compiled| {
         if let Some(regex) = compiled.get(pattern) {
             return Ok(regex.clone());
@@ -127,7 +127,7 @@ fn is_repetition(text: &str) -> bool {
 }
 
 /// The match itself, or its groups: a tuple if they are unnamed, and an object if named.
-fn shaped(regex: &Regex, group: impl Fn(usize) -> Value) -> Outcome {
+fn shaped(regex: &Regex, group: impl Fn(usize) -> Value) -> Evaluated {
     let names: Vec<Option<&str>> = regex.capture_names().skip(1).collect();
     let values = (1..=names.len()).map(&group);
     match names.iter().flatten().count() {
@@ -140,13 +140,13 @@ fn shaped(regex: &Regex, group: impl Fn(usize) -> Value) -> Outcome {
     }
 }
 
-fn match_value(regex: &Regex, captures: &Captures) -> Outcome {
+fn match_value(regex: &Regex, captures: &Captures) -> Evaluated {
     shaped(regex, |index| {
         captures.get(index).map_or(Value::Null(Type::String), |group| group.as_str().into())
     })
 }
 
-fn first_match(arguments: &Arguments) -> Outcome {
+fn first_match(arguments: &Arguments) -> Evaluated {
     let regex = compile(arguments, arguments.text(0))?;
     match regex.captures(arguments.text(1)) {
         Some(captures) => match_value(&regex, &captures),
@@ -154,7 +154,7 @@ fn first_match(arguments: &Arguments) -> Outcome {
     }
 }
 
-fn all_matches(arguments: &Arguments) -> Outcome {
+fn all_matches(arguments: &Arguments) -> Evaluated {
     let regex = compile(arguments, arguments.text(0))?;
     let element = shaped(&regex, |_| Value::Null(Type::String))?.ty();
     let (mut matches, mut weight) = (Vec::new(), 0);
@@ -167,7 +167,7 @@ fn all_matches(arguments: &Arguments) -> Outcome {
     Ok(Value::list(element, matches))
 }
 
-fn replace(arguments: &Arguments) -> Outcome {
+fn replace(arguments: &Arguments) -> Evaluated {
     let (text, replacement) = (arguments.text(0), arguments.text(2));
     let references = replacement.matches('$').count();
     let (mut replaced, mut copied) = (String::new(), 0);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Parameter::{Any, Set};
-use super::{Arguments, Function, Outcome, element_type, function, refuse};
+use super::{Arguments, Evaluated, Function, element_type, function, refuse};
 use crate::hcl::convert::unify_values;
 use crate::hcl::{Type, Value, convert};
 
@@ -20,14 +20,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 /// Folds the sets. `keeps` decides on an element from whether each of two sets has it.
-fn combine(arguments: &Arguments, keeps: fn(bool, bool) -> bool) -> Outcome {
+fn combine(arguments: &Arguments, keeps: fn(bool, bool) -> bool) -> Evaluated {
     let types: Vec<Type> = arguments.iter().map(element_type).collect();
     let typed: Vec<&Type> = types.iter().filter(|ty| **ty != Type::Any).collect();
     let shared = if typed.is_empty() { Some(Type::Any) } else { Type::unify(typed) };
     let Some(element) = shared else { return refuse("the sets must all hold one type") };
     let members = |set: &Value| {
         let set = convert(set, &Type::Set(element.clone().into()))?;
-        Outcome::Ok(set.items().unwrap_or_default().to_vec())
+        Evaluated::Ok(set.items().unwrap_or_default().to_vec())
     };
     let mut result = members(&arguments[0])?;
     for set in &arguments[1..] {
@@ -43,7 +43,7 @@ fn combine(arguments: &Arguments, keeps: fn(bool, bool) -> bool) -> Outcome {
     Ok(Value::set(element, result))
 }
 
-fn product(arguments: &Arguments) -> Outcome {
+fn product(arguments: &Arguments) -> Evaluated {
     let mut types = Vec::new();
     let mut rows = vec![Vec::new()];
     for (index, argument) in arguments.iter().enumerate() {

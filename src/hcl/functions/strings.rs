@@ -3,7 +3,7 @@
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::Parameter::{Num, Text, Texts};
-use super::{Arguments, Function, Outcome, function, refuse, texts};
+use super::{Arguments, Evaluated, Function, function, refuse, texts};
 use crate::hcl::Value;
 use crate::hcl::limits::UNIT;
 use crate::paths::clean_path;
@@ -50,7 +50,7 @@ fn upper(c: char) -> char {
     if capital.len() == 1 { capital.next().unwrap_or(c) } else { c }
 }
 
-fn title(arguments: &Arguments) -> Outcome {
+fn title(arguments: &Arguments) -> Evaluated {
     let separates = |c: char| {
         if c.is_ascii() { !c.is_ascii_alphanumeric() && c != '_' } else { c.is_whitespace() }
     };
@@ -60,33 +60,33 @@ fn title(arguments: &Arguments) -> Outcome {
     }))
 }
 
-fn replace(arguments: &Arguments, text: &str, from: &str, to: &str) -> Outcome {
+fn replace(arguments: &Arguments, text: &str, from: &str, to: &str) -> Evaluated {
     arguments.budget.allow_string(text.matches(from).count().saturating_mul(to.len()))?;
     Ok(text.replace(from, to).into())
 }
 
-fn indent(arguments: &Arguments) -> Outcome {
+fn indent(arguments: &Arguments) -> Evaluated {
     let width = arguments.count(0)?;
     arguments.budget.allow_string(width)?;
     arguments.budget.spend(width)?;
     replace(arguments, arguments.text(1), "\n", &format!("\n{}", " ".repeat(width)))
 }
 
-fn trim(arguments: &Arguments) -> Outcome {
+fn trim(arguments: &Arguments) -> Evaluated {
     let unwanted: std::collections::BTreeSet<char> = arguments.text(1).chars().collect();
     Ok(arguments.text(0).trim_matches(|c| unwanted.contains(&c)).into())
 }
 
-fn join(arguments: &Arguments) -> Outcome {
+fn join(arguments: &Arguments) -> Evaluated {
     if arguments.len() < 2 {
         return refuse("there is no list to join");
     }
-    let pieces = arguments[1..].iter().map(texts).collect::<Outcome<Vec<_>>>()?.concat();
+    let pieces = arguments[1..].iter().map(texts).collect::<Evaluated<Vec<_>>>()?.concat();
     arguments.budget.allow_string(pieces.len().saturating_mul(arguments.text(0).len()))?;
     Ok(pieces.join(arguments.text(0)).into())
 }
 
-fn split(arguments: &Arguments) -> Outcome {
+fn split(arguments: &Arguments) -> Evaluated {
     let (separator, text) = (arguments.text(0), arguments.text(1));
     arguments.budget.allow_collection(text.matches(separator).count() * UNIT)?;
     Ok(Value::strings(
@@ -94,7 +94,7 @@ fn split(arguments: &Arguments) -> Outcome {
     ))
 }
 
-fn substr(arguments: &Arguments) -> Outcome {
+fn substr(arguments: &Arguments) -> Evaluated {
     let characters = arguments.text(0).graphemes(true);
     let (offset, length) = (arguments[1].to_integer()?, arguments[2].to_integer()?);
     let start =
@@ -116,7 +116,7 @@ fn dirname(path: &str) -> String {
     clean_path(path.trim_end_matches(|c| c != '/'))
 }
 
-fn sort(arguments: &Arguments) -> Outcome {
+fn sort(arguments: &Arguments) -> Evaluated {
     let mut texts = texts(&arguments[0])?;
     texts.sort_unstable();
     Ok(Value::strings(texts))

@@ -4,7 +4,7 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::Parameter::{Any, Num, Text};
-use super::{Arguments, Function, Outcome, function, refuse};
+use super::{Arguments, Evaluated, Function, function, refuse};
 use crate::hcl::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -17,7 +17,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("unixtimestampparse", &[Num], unixtimestampparse),
 ];
 
-fn parse(text: &str) -> Outcome<ZonedDateTime> {
+fn parse(text: &str) -> Evaluated<ZonedDateTime> {
     let fits = |text: &str, shape: &str| {
         let fit =
             |(c, wanted): (u8, u8)| if wanted == b'0' { c.is_ascii_digit() } else { c == wanted };
@@ -38,7 +38,7 @@ fn parse(text: &str) -> Outcome<ZonedDateTime> {
     )
 }
 
-fn from_unix(seconds: &Value) -> Outcome<ZonedDateTime> {
+fn from_unix(seconds: &Value) -> Evaluated<ZonedDateTime> {
     let time = Timestamp::from_second(seconds.to_integer()?)
         .or_else(|_| refuse("the time is out of range"))?;
     Ok(time.to_zoned_datetime(TimeZone::UTC))
@@ -50,7 +50,7 @@ fn rfc3339(time: &ZonedDateTime) -> String {
     time.strftime(pattern).to_string()
 }
 
-fn timeadd(arguments: &Arguments) -> Outcome {
+fn timeadd(arguments: &Arguments) -> Evaluated {
     let Some(duration) = parse_duration(arguments.text(1)) else {
         return refuse(format!("{:?} is not a duration such as `1h30m`", arguments.text(1)));
     };
@@ -85,7 +85,7 @@ fn parse_duration(text: &str) -> Option<SignedDuration> {
     Some(SignedDuration::from_nanos(if text.starts_with('-') { -nanoseconds } else { nanoseconds }))
 }
 
-fn formattimestamp(arguments: &Arguments) -> Outcome {
+fn formattimestamp(arguments: &Arguments) -> Evaluated {
     let time = match &arguments[1] {
         Value::String(text) => parse(text)?,
         seconds @ Value::Number(_) => from_unix(seconds)?,
@@ -98,7 +98,7 @@ fn formattimestamp(arguments: &Arguments) -> Outcome {
 }
 
 /// A run of one letter is a field, and text in single quotes is kept.
-fn format(mut pattern: &str, time: &ZonedDateTime) -> Outcome {
+fn format(mut pattern: &str, time: &ZonedDateTime) -> Evaluated {
     let mut text = String::new();
     let mut quoted = false;
     while let Some(c) = pattern.chars().next() {
@@ -120,7 +120,7 @@ fn format(mut pattern: &str, time: &ZonedDateTime) -> Outcome {
 }
 
 /// The `strftime` pattern of a field.
-fn field(letters: &str, time: &ZonedDateTime) -> Outcome<&'static str> {
+fn field(letters: &str, time: &ZonedDateTime) -> Evaluated<&'static str> {
     let utc = time.offset() == Offset::UTC;
     Ok(match letters {
         "YYYY" => "%Y",
@@ -155,7 +155,7 @@ fn field(letters: &str, time: &ZonedDateTime) -> Outcome<&'static str> {
     })
 }
 
-fn unixtimestampparse(arguments: &Arguments) -> Outcome {
+fn unixtimestampparse(arguments: &Arguments) -> Evaluated {
     let time = from_unix(&arguments[0])?;
     let week = time.date().iso_week_date();
     let numbers: [(&str, i64); 10] = [

@@ -5,13 +5,13 @@ use std::cmp::Ordering;
 use semver::{BuildMetadata, Prerelease, Version};
 
 use super::Parameter::Text;
-use super::{Arguments, Function, Outcome, function, refuse};
+use super::{Arguments, Evaluated, Function, function, refuse};
 
 pub(super) const FUNCTIONS: &[Function] = &[function("semvercmp", &[Text, Text], semvercmp)];
 
 const OPERATORS: [&str; 12] = ["!=", ">=", "=>", "<=", "=<", "~>", "=", ">", "<", "~", "^", ""];
 
-fn semvercmp(arguments: &Arguments) -> Outcome {
+fn semvercmp(arguments: &Arguments) -> Evaluated {
     let Some((version, _)) = parse_version(arguments.text(0), false) else {
         return refuse(format!("{:?} is not a semantic version", arguments.text(0)));
     };

@@ -2,11 +2,11 @@
 //!
 //! hcl-rs parses the native grammar, but differs from Go in the tokens, templates and object
 //! keys that it accepts, and in how deep it goes. So a scanner goes first: it reads those itself,
-//! and hands hcl-rs one construct at a time, as a [`sketch::Sketch`] without nested parts.
+//! and hands hcl-rs one construct at a time, as a [`fragment::Fragment`] without nested parts.
 
+mod fragment;
 mod json;
 mod scanner;
-mod sketch;
 mod template;
 mod tokens;
 

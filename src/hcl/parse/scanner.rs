@@ -1,8 +1,8 @@
-//! Finds where each construct of the native syntax ends, and sketches it for hcl-rs.
+//! Finds where each construct of the native syntax ends, and writes it out as a fragment for hcl-rs.
 
 use hcl_edit::expr::BinaryOperator;
 
-use super::sketch::Sketch;
+use super::fragment::Fragment;
 use super::tokens::{Class, Lines, Scanner, Token};
 use crate::error::Problem;
 use crate::hcl::limits::MOST_OPERATORS;
@@ -14,16 +14,16 @@ const OPERATORS_AT_ONCE: usize = 32;
 
 impl<'a> Scanner<'a> {
     pub fn body(mut self) -> Result<Body, Problem> {
-        let mut sketch = Sketch::default();
+        let mut fragment = Fragment::default();
         let mut open = Vec::new();
         loop {
             let token = self.next(Lines::End)?;
             match (token.class, token.text) {
                 (Class::End, _) => break,
-                (_, "\"") => sketch.push_part(self.label(token)?),
+                (_, "\"") => fragment.push_part(self.label(token)?),
                 (_, "=") => {
-                    self.sketch(&mut sketch, token);
-                    sketch.push_part(self.expression(Lines::End)?);
+                    self.append(&mut fragment, token);
+                    fragment.push_part(self.expression(Lines::End)?);
                 }
                 (_, text) => {
                     if text == "{" {
@@ -31,13 +31,13 @@ impl<'a> Scanner<'a> {
                     } else if text == "}" && open.pop().is_none() {
                         return Err(self.problem(token.range(), "this `}` closes nothing"));
                     }
-                    self.sketch(&mut sketch, token);
+                    self.append(&mut fragment, token);
                 }
             }
         }
         match open.pop() {
             Some(opener) => Err(self.unclosed(opener)),
-            None => sketch.into_body(),
+            None => fragment.into_body(),
         }
     }
 
@@ -61,63 +61,63 @@ impl<'a> Scanner<'a> {
 
     pub fn expression(&mut self, lines: Lines) -> Result<Expr, Problem> {
         self.nested(|this| {
-            let mut sketch = this.operations(lines)?;
+            let mut fragment = this.operations(lines)?;
             if let Some(question) = this.take("?", lines)? {
-                this.sketch(&mut sketch, question);
-                sketch.push_part(this.expression(lines)?);
+                this.append(&mut fragment, question);
+                fragment.push_part(this.expression(lines)?);
                 let colon = this.next(lines)?;
                 if colon.text != ":" {
                     let problem = this.expected("the `:` of the conditional", colon);
                     return Err(problem.hint("to spread it over lines, put it in parentheses"));
                 }
-                this.sketch(&mut sketch, colon);
-                sketch.push_part(this.expression(lines)?);
+                this.append(&mut fragment, colon);
+                fragment.push_part(this.expression(lines)?);
             }
-            sketch.into_expr()
+            fragment.into_expr()
         })
     }
 
     /// Operands with operators between them.
-    fn operations(&mut self, lines: Lines) -> Result<Sketch<'a>, Problem> {
-        let mut sketch = Sketch::default();
+    fn operations(&mut self, lines: Lines) -> Result<Fragment<'a>, Problem> {
+        let mut fragment = Fragment::default();
         let (mut loosest, mut pending) = (u8::MAX, 0);
         for _ in 0..=MOST_OPERATORS {
-            self.operand(&mut sketch, lines)?;
+            self.operand(&mut fragment, lines)?;
             let token = self.peek(lines)?;
             let operator = (token.class == Class::Symbol).then(|| binary_operator(token.text));
-            let Some(operator) = operator.flatten() else { return Ok(sketch) };
+            let Some(operator) = operator.flatten() else { return Ok(fragment) };
             // All that precedes an operator which binds no tighter than any before is its operand.
             if pending >= OPERATORS_AT_ONCE && operator.precedence() <= loosest {
-                let left = std::mem::take(&mut sketch).into_expr()?;
-                sketch.push_part(left);
+                let left = std::mem::take(&mut fragment).into_expr()?;
+                fragment.push_part(left);
                 pending = 0;
             }
             (loosest, pending) = (loosest.min(operator.precedence()), pending + 1);
             self.pass(token);
-            self.sketch(&mut sketch, token);
+            self.append(&mut fragment, token);
         }
         let message = format!("an expression has more than {MOST_OPERATORS} operators");
         Err(self.problem(self.at..self.at, message))
     }
 
-    fn operand(&mut self, sketch: &mut Sketch<'a>, lines: Lines) -> Result<(), Problem> {
+    fn operand(&mut self, fragment: &mut Fragment<'a>, lines: Lines) -> Result<(), Problem> {
         let mut token = self.next(lines)?;
         while matches!(token.text, "-" | "!") {
-            self.sketch(sketch, token);
+            self.append(fragment, token);
             token = self.next(lines)?;
         }
         match (token.class, token.text) {
-            (Class::Number, _) => sketch.push_part(self.number(token)?),
-            (Class::Heredoc, _) => sketch.push_part(self.heredoc(token)?),
-            (Class::Word, _) => self.word(sketch, token, lines)?,
-            (_, "\"") => sketch.push_part(self.quoted(token)?),
+            (Class::Number, _) => fragment.push_part(self.number(token)?),
+            (Class::Heredoc, _) => fragment.push_part(self.heredoc(token)?),
+            (Class::Word, _) => self.word(fragment, token, lines)?,
+            (_, "\"") => fragment.push_part(self.quoted(token)?),
             (_, "{") if self.peek(Lines::Continue)?.text != "for" => {
-                sketch.push_part(self.object(token)?);
+                fragment.push_part(self.object(token)?);
             }
-            (_, "(" | "[" | "{") => self.bracketed(sketch, token)?,
+            (_, "(" | "[" | "{") => self.bracketed(fragment, token)?,
             _ => return Err(self.expected("a value", token)),
         }
-        self.steps(sketch, lines)
+        self.accessors(fragment, lines)
     }
 
     fn number(&self, token: Token) -> Result<Expr, Problem> {
@@ -131,18 +131,18 @@ impl<'a> Scanner<'a> {
     /// A variable, a keyword or a call.
     fn word(
         &mut self,
-        sketch: &mut Sketch<'a>,
+        fragment: &mut Fragment<'a>,
         word: Token<'a>,
         lines: Lines,
     ) -> Result<(), Problem> {
-        self.sketch(sketch, word);
+        self.append(fragment, word);
         while let Some(separator) = self.take("::", lines)? {
-            self.sketch(sketch, separator);
+            self.append(fragment, separator);
             let name = self.name(lines)?;
-            self.sketch(sketch, name);
+            self.append(fragment, name);
         }
         match self.take("(", lines)? {
-            Some(opener) => self.bracketed(sketch, opener),
+            Some(opener) => self.bracketed(fragment, opener),
             None => Ok(()),
         }
     }
@@ -153,7 +153,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The attributes, indexes and splats after an operand.
-    fn steps(&mut self, sketch: &mut Sketch<'a>, lines: Lines) -> Result<(), Problem> {
+    fn accessors(&mut self, fragment: &mut Fragment<'a>, lines: Lines) -> Result<(), Problem> {
         loop {
             let token = self.peek(lines)?;
             if !matches!(token.text, "." | "[") {
@@ -161,33 +161,35 @@ impl<'a> Scanner<'a> {
             }
             self.pass(token);
             if token.text == "[" {
-                self.bracketed(sketch, token)?;
+                self.bracketed(fragment, token)?;
                 continue;
             }
-            self.sketch(sketch, token);
+            self.append(fragment, token);
             let name = self.next(lines)?;
             match name.class {
-                Class::Number if !name.text.contains('.') => sketch.push_index(self.number(name)?),
-                _ if name.class == Class::Word || name.text == "*" => self.sketch(sketch, name),
+                Class::Number if !name.text.contains('.') => {
+                    fragment.push_index(self.number(name)?)
+                }
+                _ if name.class == Class::Word || name.text == "*" => self.append(fragment, name),
                 _ => return Err(self.expected("the name of an attribute", name)),
             }
         }
     }
 
     /// A list, arguments, an index, parentheses or a `for`, through its closing bracket.
-    fn bracketed(&mut self, sketch: &mut Sketch<'a>, opener: Token<'a>) -> Result<(), Problem> {
+    fn bracketed(&mut self, fragment: &mut Fragment<'a>, opener: Token<'a>) -> Result<(), Problem> {
         let closer = match opener.text {
             "(" => ")",
             "[" => "]",
             _ => "}",
         };
-        self.sketch(sketch, opener);
+        self.append(fragment, opener);
         if closer != ")"
             && let Some(keyword) = self.take("for", Lines::Continue)?
         {
-            self.sketch(sketch, keyword);
+            self.append(fragment, keyword);
             for token in self.loop_names()? {
-                self.sketch(sketch, token);
+                self.append(fragment, token);
             }
         }
         loop {
@@ -195,12 +197,12 @@ impl<'a> Scanner<'a> {
             if token.class == Class::End {
                 return Err(self.unclosed(opener));
             } else if !matches!(token.text, "*" | "if" | ")" | "]" | "}")
-                || sketch.wants_value(token)
+                || fragment.wants_value(token)
             {
-                sketch.push_part(self.expression(Lines::Continue)?);
+                fragment.push_part(self.expression(Lines::Continue)?);
             }
             let token = self.next(Lines::Continue)?;
-            self.sketch(sketch, token);
+            self.append(fragment, token);
             match token.text {
                 text if text == closer => return Ok(()),
                 "," | ":" | "=>" | "..." | "if" | "*" => {}
@@ -261,8 +263,8 @@ impl<'a> Scanner<'a> {
         Ok(key)
     }
 
-    fn sketch(&self, sketch: &mut Sketch<'a>, token: Token<'a>) {
-        sketch.push_token(token, self.place(token.range()));
+    fn append(&self, fragment: &mut Fragment<'a>, token: Token<'a>) {
+        fragment.push_token(token, self.place(token.range()));
     }
 }
 

@@ -8,24 +8,24 @@ use hcl_edit::{Span, parser};
 
 use super::tokens::Token;
 use crate::error::{Place, Problem};
-use crate::hcl::syntax::{Call, For, Node, Step};
+use crate::hcl::syntax::{Accessor, Call, For, Node};
 use crate::hcl::{Attribute, Block, Body, Expr, Text, Value};
 
 #[derive(Default)]
-pub struct Sketch<'a> {
+pub struct Fragment<'a> {
     text: String,
     pieces: Vec<Piece<'a>>,
 }
 
 struct Piece<'a> {
-    /// Its position in the sketch.
+    /// Its position in the fragment.
     start: usize,
     place: Place,
     token: Option<Token<'a>>,
     part: Option<Expr>,
 }
 
-impl<'a> Sketch<'a> {
+impl<'a> Fragment<'a> {
     pub fn push_token(&mut self, token: Token<'a>, place: Place) {
         self.push(token.text, place, Some(token), None);
     }
@@ -167,8 +167,9 @@ impl<'a> Sketch<'a> {
                 Node::Conditional(Box::new(parts.map(|part| self.expr(part))))
             }
             Expression::Traversal(traversal) => {
-                let steps = traversal.operators.iter().map(|step| self.step(step)).collect();
-                Node::Traversal(Box::new(self.expr(&traversal.expr)), steps)
+                let accessors =
+                    traversal.operators.iter().map(|accessor| self.accessor(accessor)).collect();
+                Node::Traversal(Box::new(self.expr(&traversal.expr)), accessors)
             }
             Expression::FuncCall(call) => Node::Call(self.call(call)),
             Expression::ForExpr(each) => Node::For(Box::new(self.for_expr(each))),
@@ -181,13 +182,13 @@ impl<'a> Sketch<'a> {
         Expr::new(node, self.place(self.extent(parsed)))
     }
 
-    fn step(&mut self, step: &hcl_edit::Decorated<TraversalOperator>) -> Step {
-        match &**step {
-            TraversalOperator::GetAttr(name) => Step::Attribute(name.as_str().into()),
-            TraversalOperator::Index(key) => Step::Index(self.expr(key)),
-            TraversalOperator::LegacyIndex(_) => Step::LegacyIndex(self.part(step)),
-            TraversalOperator::AttrSplat(_) => Step::AttributeSplat,
-            TraversalOperator::FullSplat(_) => Step::Splat,
+    fn accessor(&mut self, accessor: &hcl_edit::Decorated<TraversalOperator>) -> Accessor {
+        match &**accessor {
+            TraversalOperator::GetAttr(name) => Accessor::Attribute(name.as_str().into()),
+            TraversalOperator::Index(key) => Accessor::Index(self.expr(key)),
+            TraversalOperator::LegacyIndex(_) => Accessor::LegacyIndex(self.part(accessor)),
+            TraversalOperator::AttrSplat(_) => Accessor::AttributeSplat,
+            TraversalOperator::FullSplat(_) => Accessor::Splat,
         }
     }
 
