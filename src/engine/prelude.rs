@@ -3,7 +3,7 @@
 /// Goes before a script. Except for `kill_tagged`, it uses only built-in commands.
 pub const PRELUDE: &str = include_str!("prelude.sh");
 
-/// What `greet` prints.
+/// What `report_ready` prints.
 #[derive(Clone, Copy, Default)]
 pub struct StartupReport {
     pub owner: (u32, u32),
@@ -11,9 +11,9 @@ pub struct StartupReport {
 }
 
 impl StartupReport {
-    /// The startup report in `said`, once its line is complete.
-    pub fn find(said: &str) -> Option<Self> {
-        let (line, _) = said.split_once("vbake-ready ")?.1.split_once('\n')?;
+    /// The startup report in `printed`, once its line is complete.
+    pub fn find(printed: &str) -> Option<Self> {
+        let (line, _) = printed.split_once("vbake-ready ")?.1.split_once('\n')?;
         let mut numbers = line.split(' ').map(|number| number.parse().ok());
         Some(Self { owner: (numbers.next()??, numbers.next()??), oom_kills: numbers.next()?? })
     }

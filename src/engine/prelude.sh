@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 
 # Prints the user, the group, and how many processes were killed here for want of memory.
-greet() {
+report_ready() {
   while read -r key value _; do
     case $key in Uid:) user=$value ;; Gid:) group=$value ;; esac
   done </proc/self/status
@@ -16,7 +16,7 @@ greet() {
 }
 
 # Waits for a line or the end of input. It waits through `wait`, which also reaps orphans.
-linger() {
+wait_for_input() {
   exec 3<&0
   read -r _ <&3 &
   wait $!

@@ -1,4 +1,4 @@
-//! Cuts a stream of output into lines, with secrets blotted out.
+//! Cuts a stream of output into lines, with secrets masked.
 
 use regex::bytes::Regex;
 

@@ -66,12 +66,12 @@ pub struct Events {
 }
 
 /// The receiving end. `None` closes it, though cancelled work may still hold a sender.
-pub type Inbox = mpsc::Receiver<Option<Event>>;
+pub type EventReceiver = mpsc::Receiver<Option<Event>>;
 
 impl Events {
-    pub fn channel() -> (Self, Inbox) {
-        let (sender, inbox) = mpsc::channel();
-        (Self { sender, backlog: Arc::new(Semaphore::new(BACKLOG)) }, inbox)
+    pub fn channel() -> (Self, EventReceiver) {
+        let (sender, receiver) = mpsc::channel();
+        (Self { sender, backlog: Arc::new(Semaphore::new(BACKLOG)) }, receiver)
     }
 
     pub fn send(&self, event: Event) {

@@ -1,4 +1,4 @@
-//! One step's voice: its events, and its own log file.
+//! Sends one step's events, and writes its log file.
 
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -90,7 +90,7 @@ impl Reporter {
     }
 }
 
-/// The last `count` lines of a log, however large it is. If a build tool's own complaints have
+/// The last `count` lines of a log, however large it is. If a build tool's own messages have
 /// pushed a compiler's errors out of them, the first few of those come before.
 pub fn log_tail(path: &Path, count: usize) -> Result<Vec<String>> {
     const WINDOW: u64 = 256 << 10;

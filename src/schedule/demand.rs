@@ -50,7 +50,7 @@ pub struct Demand {
     /// Where it would start soonest, as its image is there.
     pub preferred: Vec<usize>,
     /// Where it may run with more steps than there are cores, the best first.
-    pub crowdable: Vec<usize>,
+    pub oversubscribable: Vec<usize>,
     /// What the user declared. Zero means undeclared.
     pub declared: Resources,
     /// What stands in for anything undeclared. It is cut down to what a host has.
@@ -71,8 +71,8 @@ impl Demand {
         self.hosts.is_empty() || self.declared.millicores + self.assumed.millicores == 0
     }
 
-    /// Whether a crowd would only slow it: it has reserved no cores, and its memory is known.
-    pub(super) fn bears_a_crowd(&self) -> bool {
+    /// Whether more steps than cores would only slow it: it has reserved no cores, and its memory is known.
+    pub(super) fn can_oversubscribe(&self) -> bool {
         self.declared.millicores == 0 && (self.declared + self.assumed).memory > 0
     }
 }

@@ -19,7 +19,7 @@ pub enum OnFailure {
 /// Does the steps' work.
 pub trait Worker {
     /// The work of one step, which says whether it succeeded. Dropping it cancels it.
-    fn start(&self, id: usize, ticket: SlotRequester) -> BoxFuture<'static, bool>;
+    fn start(&self, id: usize, requester: SlotRequester) -> BoxFuture<'static, bool>;
 
     /// Called once for every step, after its work has returned or been dropped.
     fn ended(&self, id: usize, ending: Ending);
@@ -37,13 +37,13 @@ pub async fn drive(
     let mut ready = graph.start();
     let end = |id, ending| {
         worker.ended(id, ending);
-        slots.retire(id);
+        slots.step_ended(id);
     };
     loop {
-        // All take their tickets first, so that none is served before a more urgent one asks.
-        let tickets: Vec<_> = ready.drain(..).map(|id| (id, slots.ticket(id))).collect();
-        for (id, ticket) in tickets {
-            step_of_task.insert(running.spawn(worker.start(id, ticket)).id(), id);
+        // All take their requesters first, so that none is served before a more urgent one asks.
+        let requesters: Vec<_> = ready.drain(..).map(|id| (id, slots.requester(id))).collect();
+        for (id, requester) in requesters {
+            step_of_task.insert(running.spawn(worker.start(id, requester)).id(), id);
         }
         let joined = tokio::select! {
             biased;

@@ -1,4 +1,4 @@
-//! The state of each step, and which steps an ending sets free.
+//! The state of each step, and which steps can start when one ends.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ pub struct Task {
     pub dependencies: Vec<usize>,
     pub expected: Duration,
     /// Whether it is likely to ask for a slot, and so is worth a moment's wait.
-    pub contends: bool,
+    pub may_reserve: bool,
     /// Whether it can use any number of cores, and so takes a share of them.
     pub elastic: bool,
 }
@@ -25,7 +25,7 @@ pub enum Ending {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum TaskState {
     /// For this many dependencies.
     Waiting(usize),
     Started,
@@ -35,7 +35,7 @@ enum State {
 pub struct Graph {
     tasks: Vec<Task>,
     dependents: Vec<Vec<usize>>,
-    states: Vec<State>,
+    states: Vec<TaskState>,
 }
 
 impl Graph {
@@ -46,7 +46,7 @@ impl Graph {
                 dependents[dependency].push(id);
             }
         }
-        let states = tasks.iter().map(|task| State::Waiting(task.dependencies.len())).collect();
+        let states = tasks.iter().map(|task| TaskState::Waiting(task.dependencies.len())).collect();
         Self { tasks, dependents, states }
     }
 
@@ -66,30 +66,30 @@ impl Graph {
 
     /// Starts the steps that depend on nothing.
     pub(super) fn start(&mut self) -> Vec<usize> {
-        (0..self.tasks.len()).filter(|&id| self.start_if_free(id)).collect()
+        (0..self.tasks.len()).filter(|&id| self.start_if_ready(id)).collect()
     }
 
     /// Ends `id` well, and starts the steps that waited only for it.
     pub(super) fn succeed(&mut self, id: usize) -> Vec<usize> {
-        self.states[id] = State::Ended(Ending::Succeeded);
-        let mut freed = self.dependents[id].clone();
-        freed.retain(|&next| {
-            if let State::Waiting(count) = &mut self.states[next] {
+        self.states[id] = TaskState::Ended(Ending::Succeeded);
+        let mut ready = self.dependents[id].clone();
+        ready.retain(|&next| {
+            if let TaskState::Waiting(count) = &mut self.states[next] {
                 *count -= 1;
             }
-            self.start_if_free(next)
+            self.start_if_ready(next)
         });
-        freed
+        ready
     }
 
     /// Ends `id` badly, and with it all that depends on it.
     pub(super) fn fail(&mut self, id: usize) -> Vec<(usize, Ending)> {
-        self.states[id] = State::Ended(Ending::Failed);
+        self.states[id] = TaskState::Ended(Ending::Failed);
         let mut blocked = Vec::new();
         let mut pending = self.dependents[id].clone();
         while let Some(next) = pending.pop() {
-            if matches!(self.states[next], State::Waiting(_)) {
-                self.states[next] = State::Ended(Ending::BlockedBy(id));
+            if matches!(self.states[next], TaskState::Waiting(_)) {
+                self.states[next] = TaskState::Ended(Ending::BlockedBy(id));
                 blocked.push((next, Ending::BlockedBy(id)));
                 pending.extend(&self.dependents[next]);
             }
@@ -100,18 +100,18 @@ impl Graph {
     /// Ends every step that has not ended.
     pub(super) fn cancel(&mut self) -> Vec<usize> {
         let mut open: Vec<usize> = (0..self.tasks.len()).collect();
-        open.retain(|&id| !matches!(self.states[id], State::Ended(_)));
+        open.retain(|&id| !matches!(self.states[id], TaskState::Ended(_)));
         for &id in &open {
-            self.states[id] = State::Ended(Ending::Cancelled);
+            self.states[id] = TaskState::Ended(Ending::Cancelled);
         }
         open
     }
 
-    fn start_if_free(&mut self, id: usize) -> bool {
-        let is_free = self.states[id] == State::Waiting(0);
-        if is_free {
-            self.states[id] = State::Started;
+    fn start_if_ready(&mut self, id: usize) -> bool {
+        let is_ready = self.states[id] == TaskState::Waiting(0);
+        if is_ready {
+            self.states[id] = TaskState::Started;
         }
-        is_free
+        is_ready
     }
 }

@@ -32,18 +32,18 @@ pub(super) struct NeverFits;
 #[derive(Default)]
 struct Machine {
     total: Resources,
-    /// Its cores can exceed the total in a last turn. See [`Pool::join_last_turn`].
+    /// Its cores can exceed the total near the end of a run. See [`Pool::oversubscribe`].
     used: Resources,
     /// What other processes hold, or are next in line for.
     taken: Resources,
     lost: bool,
-    held: BTreeMap<RequestId, Holding>,
+    held: BTreeMap<RequestId, Allocation>,
 }
 
 #[derive(Default)]
-struct Holding {
+struct Allocation {
     resources: Resources,
-    bears_a_crowd: bool,
+    can_oversubscribe: bool,
 }
 
 /// A host's part in one round of placing.
@@ -134,19 +134,19 @@ impl Pool {
     /// Stops using `host`, and ends the waiting requests that no other host can serve.
     pub(super) fn lose(&mut self, host: usize) -> Vec<RequestId> {
         self.machines[host].lost = true;
-        let stranded = self.waiting.iter().filter(|(_, demand)| !self.could_fit(demand));
-        let stranded: Vec<RequestId> = stranded.map(|(&id, _)| id).collect();
-        for &id in &stranded {
+        let unplaceable = self.waiting.iter().filter(|(_, demand)| !self.could_fit(demand));
+        let unplaceable: Vec<RequestId> = unplaceable.map(|(&id, _)| id).collect();
+        for &id in &unplaceable {
             self.release(id);
         }
-        stranded
+        unplaceable
     }
 
-    /// Places every request that can start now. `rivals` says among how many steps an elastic
+    /// Places every request that can start now. `competitors` says among how many steps an elastic
     /// one must share the cores, and nothing for a step that is not elastic.
     pub(super) fn place(
         &mut self,
-        rivals: impl Fn(usize) -> Option<usize>,
+        competitors: impl Fn(usize) -> Option<usize>,
     ) -> Vec<(RequestId, Placement)> {
         let mut rounds = vec![Round::default(); self.machines.len()];
         let mut open: Vec<usize> = (0..self.machines.len()).collect();
@@ -175,33 +175,33 @@ impl Pool {
                 self.pass_over(id, demand, &usable, &mut rounds);
                 continue;
             }
-            let rivals = rivals(id.step);
-            placements.push((id, self.occupy(id, host, rivals, &mut rounds)));
+            let competitors = competitors(id.step);
+            placements.push((id, self.allocate(id, host, competitors, &mut rounds)));
         }
-        while let Some((id, host)) = self.join_last_turn(&rivals) {
-            placements.push((id, self.occupy(id, Some(host), rivals(id.step), &mut rounds)));
+        while let Some((id, host)) = self.oversubscribe(&competitors) {
+            placements.push((id, self.allocate(id, Some(host), competitors(id.step), &mut rounds)));
         }
         placements
     }
 
-    /// The most urgent request and a full host for it, once less than two turns of elastic steps
-    /// remain. Three steps on two cores then take a turn and a half, and no core idles.
-    fn join_last_turn(
+    /// The most urgent request and a full host for it, once fewer elastic steps remain than twice
+    /// the cores. Three steps on two cores then take one and a half times as long as one, not twice.
+    fn oversubscribe(
         &self,
-        rivals: impl Fn(usize) -> Option<usize>,
+        competitors: impl Fn(usize) -> Option<usize>,
     ) -> Option<(RequestId, usize)> {
         let (&id, demand) = self.waiting.first_key_value()?;
-        let rivals = rivals(id.step)?;
-        let is_last_turn = rivals as u64 * 1000 < 2 * self.live_millicores();
-        if !is_last_turn || self.step_limit.is_some() || !demand.bears_a_crowd() {
+        let competitors = competitors(id.step)?;
+        let is_near_the_end = competitors as u64 * 1000 < 2 * self.live_millicores();
+        if !is_near_the_end || self.step_limit.is_some() || !demand.can_oversubscribe() {
             return None;
         }
         let is_open = |&host: &usize| {
             let machine = &self.machines[host];
-            (machine.held.len() as u64) < self.rivals_on(host, rivals)
-                && machine.has_standing_room(id, demand.on(machine.total))
+            (machine.held.len() as u64) < self.competitors_on(host, competitors)
+                && machine.can_be_oversubscribed_by(id, demand.on(machine.total))
         };
-        Some((id, demand.crowdable.iter().copied().find(is_open)?))
+        Some((id, demand.oversubscribable.iter().copied().find(is_open)?))
     }
 
     fn could_fit(&self, demand: &Demand) -> bool {
@@ -239,11 +239,11 @@ impl Pool {
         }
     }
 
-    fn occupy(
+    fn allocate(
         &mut self,
         id: RequestId,
         host: Option<usize>,
-        rivals: Option<usize>,
+        competitors: Option<usize>,
         rounds: &mut [Round],
     ) -> Placement {
         let demand = self.withdraw(id).unwrap_or_default();
@@ -252,8 +252,9 @@ impl Pool {
 
         let mut need = demand.on(self.machines[index].total);
         let mut millicores = need.millicores;
-        if let (0, Some(rivals)) = (demand.declared.millicores, rivals) {
-            millicores = self.machines[index].total.millicores / self.rivals_on(index, rivals);
+        if let (0, Some(competitors)) = (demand.declared.millicores, competitors) {
+            millicores =
+                self.machines[index].total.millicores / self.competitors_on(index, competitors);
             if self.step_limit.is_none() {
                 let free = self.machines[index].free().millicores;
                 let room = rounds[index].spare.map_or(free, |spare| spare.millicores.min(free));
@@ -261,19 +262,20 @@ impl Pool {
                 need.millicores = millicores;
             }
         }
-        let bears_a_crowd = rivals.is_some() && demand.bears_a_crowd();
+        let can_oversubscribe = competitors.is_some() && demand.can_oversubscribe();
         let machine = &mut self.machines[index];
         machine.used = machine.used + need;
-        machine.held.insert(id, Holding { resources: need, bears_a_crowd });
+        machine.held.insert(id, Allocation { resources: need, can_oversubscribe });
         rounds[index].spare = rounds[index].spare.map(|spare| spare - need);
         Placement { host, cores: (millicores as usize / 1000).max(1) }
     }
 
-    /// How many of `rivals` fall to `host`, when they are spread over the hosts by their size.
-    fn rivals_on(&self, host: usize, rivals: usize) -> u64 {
-        let rivals = self.step_limit.map_or(rivals, |limit| rivals.min(limit)) as u64;
+    /// How many of `competitors` fall to `host`, when they are spread over the hosts by their size.
+    fn competitors_on(&self, host: usize, competitors: usize) -> u64 {
+        let competitors =
+            self.step_limit.map_or(competitors, |limit| competitors.min(limit)) as u64;
         let here = self.machines[host].total.millicores;
-        (rivals * here).div_ceil(self.live_millicores().max(1)).max(1)
+        (competitors * here).div_ceil(self.live_millicores().max(1)).max(1)
     }
 
     fn live_millicores(&self) -> u64 {
@@ -295,12 +297,12 @@ impl Machine {
 
     /// Whether a request may run beside all that is here, with fewer cores than there are steps.
     /// Beside a step over twice as long, it would only delay the end.
-    fn has_standing_room(&self, id: RequestId, need: Resources) -> bool {
-        let minds = |(other, held): (&RequestId, &Holding)| {
-            !held.bears_a_crowd || other.urgency.0 / 2 > id.urgency.0
+    fn can_be_oversubscribed_by(&self, id: RequestId, need: Resources) -> bool {
+        let forbids = |(other, held): (&RequestId, &Allocation)| {
+            !held.can_oversubscribe || other.urgency.0 / 2 > id.urgency.0
         };
         let twice_the_cores = Resources { millicores: 2 * self.total.millicores, ..self.total };
         let is_ours = !self.lost && self.taken == Resources::default();
-        is_ours && twice_the_cores.covers(self.used + need) && !self.held.iter().any(minds)
+        is_ours && twice_the_cores.covers(self.used + need) && !self.held.iter().any(forbids)
     }
 }

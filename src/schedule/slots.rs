@@ -19,18 +19,18 @@ const GRACE: Duration = Duration::from_secs(1);
 const BUDGET_POLL: Duration = Duration::from_millis(100);
 
 pub struct Slots {
-    steps: Vec<Standing>,
-    state: Mutex<State>,
+    steps: Vec<StepPriority>,
+    state: Mutex<SlotsState>,
 }
 
-struct Standing {
+struct StepPriority {
     urgency: Duration,
-    contends: bool,
+    may_reserve: bool,
     /// For an elastic step, the length of the longest chain of elastic steps before it.
     tier: Option<usize>,
 }
 
-struct State {
+struct SlotsState {
     pool: Pool,
     budget: Option<Budget>,
     /// Called the first time that a step waits where another process has taken room.
@@ -54,13 +54,13 @@ impl Slots {
             tiers_after.push(tier + usize::from(task.elastic));
             unfinished.resize(unfinished.len().max(tier + 1), 0);
             unfinished[tier] += usize::from(task.elastic);
-            steps.push(Standing {
+            steps.push(StepPriority {
                 urgency,
-                contends: task.contends,
+                may_reserve: task.may_reserve,
                 tier: task.elastic.then_some(tier),
             });
         }
-        let state = State {
+        let state = SlotsState {
             pool: Pool::new(step_limit),
             budget: None,
             on_contention: None,
@@ -100,14 +100,14 @@ impl Slots {
     /// Places nothing more on `host`.
     pub fn lose(&self, host: usize) {
         self.update(|state| {
-            for stranded in state.pool.lose(host) {
-                state.replies.remove(&stranded);
+            for unplaceable in state.pool.lose(host) {
+                state.replies.remove(&unplaceable);
             }
         });
     }
 
-    pub(super) fn ticket(self: &Arc<Self>, step: usize) -> SlotRequester {
-        if self.steps[step].contends {
+    pub(super) fn requester(self: &Arc<Self>, step: usize) -> SlotRequester {
+        if self.steps[step].may_reserve {
             let mut state = self.lock();
             if state.undecided.is_empty() {
                 state.grace_ends = Instant::now() + GRACE;
@@ -117,7 +117,7 @@ impl Slots {
         SlotRequester { slots: self.clone(), step }
     }
 
-    pub(super) fn retire(&self, step: usize) {
+    pub(super) fn step_ended(&self, step: usize) {
         self.update(|state| {
             state.undecided.remove(&step);
             if let Some(tier) = self.steps[step].tier {
@@ -132,7 +132,7 @@ impl Slots {
     }
 
     /// Makes a change, then places whatever can start.
-    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn update<T>(&self, change: impl FnOnce(&mut SlotsState) -> T) -> T {
         let state = &mut *self.lock();
         let outcome = change(state);
         if Instant::now() >= state.grace_ends {
@@ -146,8 +146,9 @@ impl Slots {
         if may_place {
             state.pool.set_taken(&taken);
             let unfinished = &state.unfinished;
-            let rivals = |step: usize| Some(unfinished[..=self.steps[step].tier?].iter().sum());
-            for (id, placement) in state.pool.place(rivals) {
+            let competitors =
+                |step: usize| Some(unfinished[..=self.steps[step].tier?].iter().sum());
+            for (id, placement) in state.pool.place(competitors) {
                 has_started = true;
                 // A step that has stopped listening releases the request as it goes.
                 if let Some(reply) = state.replies.remove(&id) {
@@ -168,7 +169,7 @@ impl Slots {
         outcome
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, SlotsState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

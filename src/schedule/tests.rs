@@ -22,7 +22,7 @@ struct Workload {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Stay {
+struct Interval {
     placement: Placement,
     began: Duration,
     ended: Duration,
@@ -35,37 +35,39 @@ impl Workload {
 
     fn add(&mut self, dependencies: Vec<usize>, seconds: u64, declared: Resources) -> &mut Self {
         let expected = Duration::from_secs(seconds);
-        self.tasks.push(Task { dependencies, expected, contends: true, elastic: false });
+        self.tasks.push(Task { dependencies, expected, may_reserve: true, elastic: false });
         let (hosts, assumed) = ((0..self.hosts.len()).collect(), Resources::new(1.0, 0));
         self.demands.push(Demand { hosts, declared, assumed, ..Demand::default() });
         self
     }
 
-    fn simulate(&self) -> Vec<Stay> {
+    fn simulate(&self) -> Vec<Interval> {
         let mut graph = Graph::new(self.tasks.clone());
         let urgencies = graph.remaining_paths();
         let mut pool = Pool::new(self.step_limit);
         pool.set_hosts(self.hosts.iter().copied().map(Some));
         let (mut asked, mut running) = (HashMap::new(), BinaryHeap::new());
-        let mut stays = vec![None; self.tasks.len()];
+        let mut intervals = vec![None; self.tasks.len()];
         let (mut now, mut ready) = (Duration::ZERO, graph.start());
-        let mut rivals = self.tasks.iter().filter(|task| task.elastic).count();
+        let mut competitors = self.tasks.iter().filter(|task| task.elastic).count();
         loop {
             for id in ready {
                 asked.insert(pool.ask(id, urgencies[id], self.demands[id].clone()).unwrap(), id);
             }
-            for (request, placement) in pool.place(|id| self.tasks[id].elastic.then_some(rivals)) {
+            for (request, placement) in
+                pool.place(|id| self.tasks[id].elastic.then_some(competitors))
+            {
                 let id = asked[&request];
                 let ended = now + self.tasks[id].expected;
-                assert!(stays[id].replace(Stay { placement, began: now, ended }).is_none());
+                assert!(intervals[id].replace(Interval { placement, began: now, ended }).is_none());
                 running.push(Reverse((ended, request)));
             }
             let Some(Reverse((ended, request))) = running.pop() else { break };
             pool.release(request);
-            rivals -= usize::from(self.tasks[asked[&request]].elastic);
+            competitors -= usize::from(self.tasks[asked[&request]].elastic);
             (now, ready) = (ended, graph.succeed(asked[&request]));
         }
-        stays.into_iter().map(|stay| stay.expect("every step runs")).collect()
+        intervals.into_iter().map(|interval| interval.expect("every step runs")).collect()
     }
 
     /// No schedule can beat the longest chain, or the work spread over all cores or all memory.
@@ -99,7 +101,7 @@ fn random_workload(seed: u64) -> Workload {
         workload.add(dependencies, random.u64(1..100), declared);
         workload.demands[id].hosts.retain(|&other| other == host || random.bool());
         workload.demands[id].assumed.memory = random.u64(..32) * GIB * random.u64(0..=1);
-        workload.demands[id].crowdable = workload.demands[id].hosts.clone();
+        workload.demands[id].oversubscribable = workload.demands[id].hosts.clone();
         workload.tasks[id].elastic = seed.is_multiple_of(2);
     }
     workload
@@ -109,19 +111,24 @@ fn random_workload(seed: u64) -> Workload {
 fn every_step_runs_once_after_its_dependencies_and_within_every_limit() {
     for seed in 0..500 {
         let workload = random_workload(seed);
-        let stays = workload.simulate();
-        for (id, stay) in stays.iter().enumerate() {
-            let host = stay.placement.host.unwrap();
+        let intervals = workload.simulate();
+        for (id, interval) in intervals.iter().enumerate() {
+            let host = interval.placement.host.unwrap();
             assert!(workload.demands[id].hosts.contains(&host), "seed {seed}");
             assert!(
-                workload.tasks[id].dependencies.iter().all(|&it| stays[it].ended <= stay.began)
+                workload.tasks[id]
+                    .dependencies
+                    .iter()
+                    .all(|&it| intervals[it].ended <= interval.began)
             );
 
-            let is_beside =
-                |&other: &usize| (stays[other].began..stays[other].ended).contains(&stay.began);
-            let beside: Vec<usize> = (0..stays.len()).filter(is_beside).collect();
+            let is_beside = |&other: &usize| {
+                (intervals[other].began..intervals[other].ended).contains(&interval.began)
+            };
+            let beside: Vec<usize> = (0..intervals.len()).filter(is_beside).collect();
             assert!(workload.step_limit.is_none_or(|limit| beside.len() <= limit), "seed {seed}");
-            let here = beside.iter().filter(|&&other| stays[other].placement.host == Some(host));
+            let here =
+                beside.iter().filter(|&&other| intervals[other].placement.host == Some(host));
             let cores = workload.hosts[host].millicores / 1000;
             let reserves = |&other: &usize| workload.demands[other].declared.millicores > 0;
             if workload.step_limit.is_none() && !here.clone().any(reserves) {
@@ -139,7 +146,8 @@ fn the_longest_path_starts_first() {
     let (one, mut workload) =
         (Resources::new(1.0, 0), Workload::new(vec![Resources::new(1.0, GIB)], None));
     workload.add(vec![], 50, one).add(vec![], 10, one).add(vec![1], 100, one);
-    let starts: Vec<u64> = workload.simulate().iter().map(|stay| stay.began.as_secs()).collect();
+    let starts: Vec<u64> =
+        workload.simulate().iter().map(|interval| interval.began.as_secs()).collect();
     assert_eq!(starts, [110, 0, 10]);
 }
 
@@ -150,8 +158,8 @@ fn small_steps_fill_gaps_but_do_not_starve_a_large_one() {
     for _ in 0..50 {
         workload.add(vec![], 7, Resources::new(1.0, 0));
     }
-    let stays = workload.simulate();
-    assert_eq!((stays[1].began, stays[2].began), (stays[0].ended, Duration::ZERO));
+    let intervals = workload.simulate();
+    assert_eq!((intervals[1].began, intervals[2].began), (intervals[0].ended, Duration::ZERO));
 }
 
 #[test]
@@ -163,7 +171,7 @@ fn a_host_that_has_the_image_is_preferred() {
     }
     workload.demands.iter_mut().for_each(|demand| demand.preferred = vec![1]);
     let hosts: Vec<_> =
-        workload.simulate().iter().map(|stay| stay.placement.host.unwrap()).collect();
+        workload.simulate().iter().map(|interval| interval.placement.host.unwrap()).collect();
     assert_eq!(hosts, [1, 1, 0]);
 }
 
@@ -186,16 +194,16 @@ fn elastic_steps_share_the_cores() {
 }
 
 #[test]
-fn the_last_turn_shares_the_cores_if_that_is_safe_and_gains() {
+fn the_last_steps_oversubscribe_the_cores_if_that_is_safe_and_gains() {
     let starts = |change: fn(&mut Workload)| {
         let mut workload = Workload::new(vec![Resources::new(2.0, 8 * GIB)], None);
         for id in 0..5 {
             workload.add(vec![], 10, Resources::new(0.0, GIB));
             workload.tasks[id].elastic = true;
-            workload.demands[id].crowdable = vec![0];
+            workload.demands[id].oversubscribable = vec![0];
         }
         change(&mut workload);
-        workload.simulate().iter().map(|stay| stay.began.as_secs()).collect::<Vec<_>>()
+        workload.simulate().iter().map(|interval| interval.began.as_secs()).collect::<Vec<_>>()
     };
     assert_eq!(starts(|_| ()), [0, 0, 10, 10, 10]);
     let reasons_to_wait: [fn(&mut Workload); 8] = [
@@ -204,7 +212,7 @@ fn the_last_turn_shares_the_cores_if_that_is_safe_and_gains() {
         |it| it.demands[4].declared.memory = 7 * GIB,
         |it| it.demands[4].declared.millicores = 1000,
         |it| it.demands[3].declared.millicores = 1000,
-        |it| it.demands[4].crowdable.clear(),
+        |it| it.demands[4].oversubscribable.clear(),
         |it| it.tasks[4].expected = Duration::from_secs(4),
         |it| it.step_limit = Some(2),
     ];
@@ -214,11 +222,11 @@ fn the_last_turn_shares_the_cores_if_that_is_safe_and_gains() {
 }
 
 #[test]
-fn what_other_processes_have_taken_is_neither_given_nor_crowded() {
+fn what_other_processes_have_taken_is_neither_given_nor_oversubscribed() {
     let mut pool = Pool::new(None);
     pool.set_hosts([Some(Resources::new(4.0, 4 * GIB))]);
     let assumed = Resources::new(1.0, GIB);
-    let demand = Demand { hosts: vec![0], crowdable: vec![0], assumed, ..Demand::default() };
+    let demand = Demand { hosts: vec![0], oversubscribable: vec![0], assumed, ..Demand::default() };
     pool.ask(0, Duration::ZERO, demand).unwrap();
     for taken in [Resources::new(4.0, 0), Resources::new(0.0, 4 * GIB)] {
         pool.set_taken(&[taken]);
@@ -231,7 +239,7 @@ fn what_other_processes_have_taken_is_neither_given_nor_crowded() {
 }
 
 #[test]
-fn a_lost_host_strands_only_what_fits_nowhere_else() {
+fn a_lost_host_ends_only_what_fits_nowhere_else() {
     let mut pool = Pool::new(None);
     pool.set_hosts([Some(Resources::new(8.0, GIB)), Some(Resources::new(2.0, GIB))]);
     let demand =
@@ -265,7 +273,7 @@ fn ten_thousand_jobs_on_a_hundred_hosts_end_near_the_lower_bound() {
         );
     }
     let clock = Instant::now();
-    let end = workload.simulate().iter().map(|stay| stay.ended).max().unwrap();
+    let end = workload.simulate().iter().map(|interval| interval.ended).max().unwrap();
     let ratio = end.as_secs_f64() / workload.lower_bound();
     let figures =
         format!("simulated: ratio {ratio:.3} seconds {:.3}\n", clock.elapsed().as_secs_f64());

@@ -20,21 +20,21 @@ use crate::store::{Ledger, Published};
 
 /// Why a file gets a warning.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
+enum Warning {
     Hidden,
     Overwritten,
     Old,
     BesideOutputs,
 }
 
-struct Sorting<'a> {
+struct OutputFilter<'a> {
     step: &'a Step,
     root: &'a Path,
     selection: &'a Selection,
     /// The destinations that the definition has now.
     current: HashSet<&'a Path>,
     /// The first file of each, with the step that writes it.
-    doubts: BTreeMap<Doubt, (String, String)>,
+    warnings: BTreeMap<Warning, (String, String)>,
 }
 
 /// `root` is a real path. Unless it is the project, or `is_in_place` as the step's own `dest` holds
@@ -58,15 +58,15 @@ pub fn list(
     let mut listing = Listing::of(root, &selection)?;
 
     let current = destinations.iter().map(|it| &*it.path).collect();
-    let mut sorting =
-        Sorting { step, root, selection: &selection, current, doubts: BTreeMap::new() };
+    let mut filter =
+        OutputFilter { step, root, selection: &selection, current, warnings: BTreeMap::new() };
     // After the listing, as a file is in its ledger before it is in its place.
-    let published = sorting.published(&listing, is_in_place)?;
+    let published = filter.published(&listing, is_in_place)?;
     let mut outputs = HashSet::from_iter(mixed.iter().filter_map(|it| below(&it.path)));
     for (path, (folder, known)) in &published {
         if listing
             .is_folder(path)
-            .is_some_and(|is_folder| sorting.is_output(path, is_folder, folder, known))
+            .is_some_and(|is_folder| filter.is_output(path, is_folder, folder, known))
         {
             outputs.insert(path.clone());
         }
@@ -76,9 +76,9 @@ pub fn list(
     for destination in mixed {
         match below(&destination.path) {
             Some(folder) => {
-                outputs.extend(sorting.hide_likely(destination, &folder, unlisted(&folder)))
+                outputs.extend(filter.hide_likely(destination, &folder, unlisted(&folder)))
             }
-            None if is_in_place => sorting.doubt_likely(destination, unlisted("")),
+            None if is_in_place => filter.warn_of_likely(destination, unlisted("")),
             None => {}
         }
     }
@@ -89,15 +89,15 @@ pub fn list(
     if let Some(path) = unlisted("out").find(is_in_a_folder).filter(|_| !is_named)
         && let Some(own) = whole.iter().find(|it| it.path == root.join("out").join(&it.step))
     {
-        sorting.doubt(Doubt::BesideOutputs, path, &own.step);
+        filter.add_warning(Warning::BesideOutputs, path, &own.step);
     }
     let exports = whole.into_iter().filter(|it| it.writes == Writes::AnyFile);
     for (path, export) in BTreeMap::from_iter(exports.map(|it| (&it.path, it))) {
-        if let Some(path) = sorting.first_source(path, path, &step.store().ledger(path)?) {
-            sorting.doubt(Doubt::Hidden, &path, &export.step);
+        if let Some(path) = filter.first_source(path, path, &step.store().ledger(path)?) {
+            filter.add_warning(Warning::Hidden, &path, &export.step);
         }
     }
-    sorting.warn();
+    filter.warn();
     listing.remove(&outputs, &selection)?;
     Ok(listing)
 }
@@ -106,7 +106,7 @@ fn relative(root: &Path, path: &Path) -> Option<String> {
     Some(path.strip_prefix(root).ok()?.to_str()?.to_owned())
 }
 
-impl Sorting<'_> {
+impl OutputFilter<'_> {
     /// What the ledgers know under the root, each with the folder of its ledger.
     fn published(
         &self,
@@ -142,7 +142,7 @@ impl Sorting<'_> {
         }
         if known.replaced || !publish::is_intact(&self.root.join(path), known) {
             if is_current {
-                self.doubt(Doubt::Overwritten, path, &known.step);
+                self.add_warning(Warning::Overwritten, path, &known.step);
             }
             return false;
         }
@@ -150,7 +150,7 @@ impl Sorting<'_> {
             return false;
         }
         if !is_current {
-            self.doubt(Doubt::Old, path, &known.step);
+            self.add_warning(Warning::Old, path, &known.step);
         }
         true
     }
@@ -166,13 +166,13 @@ impl Sorting<'_> {
         let likely = files.filter(|path| could_write(&path[folder.len() + 1..]));
         let likely = Vec::from_iter(likely.map(String::from));
         if let Some(first) = likely.first().filter(|_| destination.writes != Writes::Wheels) {
-            self.doubt(Doubt::Hidden, first, &destination.step);
+            self.add_warning(Warning::Hidden, first, &destination.step);
         }
         likely
     }
 
     /// In a destination around the root, such a file is as likely a source that is rewritten.
-    fn doubt_likely<'a>(
+    fn warn_of_likely<'a>(
         &mut self,
         destination: &Destination,
         mut files: impl Iterator<Item = &'a str>,
@@ -183,7 +183,7 @@ impl Sorting<'_> {
         }
         let (could_write, slash) = (destination.matcher(), if above.is_empty() { "" } else { "/" });
         if let Some(path) = files.find(|path| could_write(&format!("{above}{slash}{path}"))) {
-            self.doubt(Doubt::Overwritten, path, &destination.step);
+            self.add_warning(Warning::Overwritten, path, &destination.step);
         }
     }
 
@@ -209,31 +209,31 @@ impl Sorting<'_> {
         })
     }
 
-    fn doubt(&mut self, doubt: Doubt, path: &str, writer: &str) {
-        self.doubts.entry(doubt).or_insert_with(|| (path.into(), writer.into()));
+    fn add_warning(&mut self, warning: Warning, path: &str, writer: &str) {
+        self.warnings.entry(warning).or_insert_with(|| (path.into(), writer.into()));
     }
 
     fn warn(self) {
-        for (doubt, (path, writer)) in self.doubts {
+        for (warning, (path, writer)) in self.warnings {
             let path = self.step.shown(&self.root.join(path));
-            let (message, hint) = match doubt {
-                Doubt::Hidden => (
+            let (message, hint) = match warning {
+                Warning::Hidden => (
                     format!(
                         "`{path}` is left out of the inputs, as it may be an output of `{writer}`"
                     ),
                     "if it is a source, give that step another `dest`; if not, remove it",
                 ),
-                Doubt::Overwritten => (
+                Warning::Overwritten => (
                     format!("`{path}` is an input, and `{writer}` also writes it"),
                     "if it is only an output, remove it once; it then stays out of the inputs",
                 ),
-                Doubt::BesideOutputs => (
+                Warning::BesideOutputs => (
                     format!(
                         "`{path}` is an input, though it lies beside the outputs of `{writer}`"
                     ),
                     "if it is an old output, remove it; if not, name its folder in `inputs`",
                 ),
-                Doubt::Old => (
+                Warning::Old => (
                     format!("`{path}` is left out of the inputs, as `{writer}` once wrote it"),
                     "remove it, or if it is a source now, name it in `inputs`",
                 ),

@@ -132,7 +132,7 @@ impl Run {
             Task {
                 dependencies: node.dependencies.iter().map(|edge| edge.step).collect(),
                 expected: histories[id].duration().unwrap_or(UNKNOWN_DURATION),
-                contends: matches!(kind, Some(Kind::Job | Kind::Target)),
+                may_reserve: matches!(kind, Some(Kind::Job | Kind::Target)),
                 elastic: kind == Some(Kind::Job),
             }
         });

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::live::Live;
 use super::message::{note, warning};
 use super::plain::Plain;
-use crate::event::{Event, Events, Inbox, StepEvent};
+use crate::event::{Event, EventReceiver, Events, StepEvent};
 
 const FRAME: Duration = Duration::from_millis(100);
 
@@ -74,7 +74,7 @@ impl Drop for Progress {
     }
 }
 
-fn draw(mut view: Box<dyn View>, inbox: &Inbox) {
+fn draw(mut view: Box<dyn View>, inbox: &EventReceiver) {
     let mut last_frame = Instant::now();
     loop {
         match inbox.recv_timeout(FRAME) {

@@ -16,7 +16,7 @@ use crate::engine::host::{ContainerSpec, Creator, Image};
 const POLL: Duration = Duration::from_millis(300);
 
 /// Starts a container once no other run has any of its caches.
-pub(super) async fn start_alone(
+pub(super) async fn start_when_caches_are_free(
     host: &DockerHost,
     image: &Image,
     spec: &ContainerSpec,

@@ -1,4 +1,4 @@
-//! A running container, whether it was made for the job or only borrowed.
+//! A running container, whether it was made for the job or is the user's.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::exec::{self, Setting};
+use super::exec::{self, ExecSettings};
 use super::idle_shell::IdleShell;
 use super::{DockerHost, owned};
 use crate::engine::capture::capture;
@@ -22,11 +22,11 @@ use crate::engine::prelude::{PRELUDE, StartupReport};
 const STOP_LAG: Duration = Duration::from_millis(500);
 
 /// Takes the secret's id, its size and its owner.
-const KEEP_SECRET: &str = r#"
+const HOLD_SECRET: &str = r#"
 file=/run/secrets/$1
 mkdir -p /run/secrets || exit
 (set -C; umask 377; head -c "$2" >"$file") || exit
-chown "$3" "$file" && greet && linger
+chown "$3" "$file" && report_ready && wait_for_input
 rm -f "$file"
 "#;
 
@@ -35,20 +35,20 @@ pub(super) struct DockerContainer {
     pub id: String,
     /// Whether it is ours to remove.
     pub is_owned: bool,
-    pub setting: Setting,
+    pub settings: ExecSettings,
     pub workdir: String,
     pub host_folders: Vec<String>,
     pub startup: StartupReport,
-    /// The first lives as long as the job's place in the container does.
+    /// The first lives as long as the job's session in the container does.
     pub idle_shells: Vec<IdleShell>,
 }
 
 impl DockerContainer {
-    /// Starts a idle shell that runs `script`, with `input` waiting for it. `doing` completes
+    /// Starts an idle shell that runs `script`, with `input` waiting for it. `doing` completes
     /// "cannot ..." if it fails.
-    pub(super) async fn keep(
+    pub(super) async fn start_idle_shell(
         &mut self,
-        setting: &Setting,
+        settings: &ExecSettings,
         script: &str,
         arguments: &[&str],
         input: &[u8],
@@ -56,10 +56,11 @@ impl DockerContainer {
     ) -> Result<StartupReport> {
         let command = Command::script(&format!("{PRELUDE}{script}"), arguments.iter().copied());
         let command = Command { stdin: true, ..command };
-        let mut process = exec::spawn(&self.host, &self.id, setting, command).await?;
+        let mut process = exec::spawn(&self.host, &self.id, settings, command).await?;
         process.input.write_all(input).await?;
         process.input.flush().await?;
-        let (idle_shell, startup) = IdleShell::meet(process.input, process.output, doing).await?;
+        let (idle_shell, startup) =
+            IdleShell::wait_until_ready(process.input, process.output, doing).await?;
         self.idle_shells.push(idle_shell);
         Ok(startup)
     }
@@ -70,7 +71,14 @@ impl DockerContainer {
         let owner = format!("{user}:{group}");
         for Secret { id, value } in secrets {
             let (size, doing) = (value.len().to_string(), format!("place the secret `{id}`"));
-            self.keep(&Setting::root(), KEEP_SECRET, &[id, &size, &owner], value, &doing).await?;
+            self.start_idle_shell(
+                &ExecSettings::root(),
+                HOLD_SECRET,
+                &[id, &size, &owner],
+                value,
+                &doing,
+            )
+            .await?;
         }
         Ok(())
     }
@@ -92,15 +100,15 @@ impl Container for DockerContainer {
 
     async fn spawn(&self, command: Command) -> Result<Process> {
         let stopped = self.idle_shells[0].ended().clone();
-        let vanished = exec::vanished(&self.host);
-        let process = match exec::spawn(&self.host, &self.id, &self.setting, command).await {
-            Err(_) if stopped.is_cancelled() => return Err(vanished.into()),
+        let container_gone = exec::container_gone(&self.host);
+        let process = match exec::spawn(&self.host, &self.id, &self.settings, command).await {
+            Err(_) if stopped.is_cancelled() => return Err(container_gone.into()),
             spawned => spawned?,
         };
         let exit = async move {
             let code = process.exit.await?;
             if code == Process::KILLED && timeout(STOP_LAG, stopped.cancelled()).await.is_ok() {
-                return Err(vanished.into());
+                return Err(container_gone.into());
             }
             Ok(code)
         };
@@ -121,7 +129,7 @@ impl Container for DockerContainer {
     }
 
     async fn memory_in_use(&self) -> Option<u64> {
-        // A borrowed container's figure would include other people's work.
+        // An existing container's figure would include other people's work.
         if !self.is_owned {
             return None;
         }
@@ -133,7 +141,7 @@ impl Container for DockerContainer {
     }
 
     async fn ran_out_of_memory(&self) -> bool {
-        let command = Command::script(&format!("{PRELUDE}greet"), [""; 0]);
+        let command = Command::script(&format!("{PRELUDE}report_ready"), [""; 0]);
         let Ok(answer) = capture(self, command).await else { return false };
         let now = StartupReport::find(&String::from_utf8_lossy(&answer.stdout));
         now.is_some_and(|now| now.oom_kills > self.startup.oom_kills)
@@ -148,7 +156,7 @@ impl Drop for DockerContainer {
             if is_owned {
                 return owned::remove(host, id).await;
             }
-            futures::future::join_all(idle_shells.into_iter().map(IdleShell::dismiss)).await;
+            futures::future::join_all(idle_shells.into_iter().map(IdleShell::stop)).await;
         });
     }
 }

@@ -16,13 +16,13 @@ use crate::error::Problem;
 
 /// As whom, where and with which variables. What is unset is the container's own.
 #[derive(Clone, Default)]
-pub(super) struct Setting {
+pub(super) struct ExecSettings {
     pub user: Option<String>,
     pub workdir: Option<String>,
     pub env: Vec<(String, String)>,
 }
 
-impl Setting {
+impl ExecSettings {
     pub(super) fn root() -> Self {
         Self { user: Some("0:0".into()), workdir: Some("/".into()), env: Vec::new() }
     }
@@ -31,15 +31,15 @@ impl Setting {
 pub(super) async fn spawn(
     host: &DockerHost,
     container: &str,
-    setting: &Setting,
+    settings: &ExecSettings,
     command: Command,
 ) -> Result<Process> {
     let tty = command.terminal.is_some();
     let config = ExecConfig {
         cmd: Some(command.argv),
-        env: Some(assignments(setting.env.iter().chain(&command.env))),
-        user: setting.user.clone(),
-        working_dir: setting.workdir.clone(),
+        env: Some(assignments(settings.env.iter().chain(&command.env))),
+        user: settings.user.clone(),
+        working_dir: settings.workdir.clone(),
         attach_stdin: Some(command.stdin),
         attach_stdout: Some(true),
         attach_stderr: Some(true),
@@ -81,7 +81,7 @@ async fn exit_code(host: DockerHost, id: String) -> Result<i64> {
     let mut pause = Duration::from_millis(2);
     loop {
         let state =
-            host.find(host.docker.inspect_exec(&id)).await?.ok_or_else(|| vanished(&host))?;
+            host.find(host.docker.inspect_exec(&id)).await?.ok_or_else(|| container_gone(&host))?;
         if let (Some(false), Some(code)) = (state.running, state.exit_code) {
             return Ok(code);
         }
@@ -91,7 +91,7 @@ async fn exit_code(host: DockerHost, id: String) -> Result<i64> {
     }
 }
 
-pub(super) fn vanished(host: &DockerHost) -> Problem {
+pub(super) fn container_gone(host: &DockerHost) -> Problem {
     Problem::unreachable(format!("the container on {} was stopped from outside", host.name()))
         .hint("the engine may have restarted; finished steps are kept, so run again")
 }

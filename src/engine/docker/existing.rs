@@ -1,22 +1,22 @@
-//! A job's stay in a container of the user's, which is left running and as it was found.
+//! A job's session in a container of the user's, which is left running and as it was found.
 
 use anyhow::Result;
 use bollard::models::ContainerInspectResponse;
 
 use super::DockerHost;
 use super::container::DockerContainer;
-use super::exec::Setting;
+use super::exec::ExecSettings;
 use crate::engine::host::{Container, ContainerSpec};
 use crate::engine::prelude::StartupReport;
 
-/// Marks every process of one stay, as the API has no way to kill a command.
+/// Marks every process of one session, as the API has no way to kill a command.
 const TAG_VARIABLE: &str = "VBAKE_JOB_TAG";
 
 /// Takes the tag, the working folder, whether that is `fresh` or `kept`, and the temporary folder.
-const STAY: &str = r#"
+const SESSION: &str = r#"
 mkdir -p "$2" || exit
 mkdir -m 1777 "$4" 2>/dev/null
-greet && linger
+report_ready && wait_for_input
 exec >/dev/null 2>&1
 kill_tagged "$1"
 rm -rf "$4"
@@ -95,7 +95,7 @@ async fn set_up(existing: Existing, spec: ContainerSpec) -> Result<DockerContain
         host,
         id: existing.id,
         is_owned: false,
-        setting: Setting { user: spec.user.clone(), workdir: Some(workdir.clone()), env },
+        settings: ExecSettings { user: spec.user.clone(), workdir: Some(workdir.clone()), env },
         workdir: workdir.clone(),
         host_folders,
         startup: StartupReport::default(),
@@ -103,11 +103,12 @@ async fn set_up(existing: Existing, spec: ContainerSpec) -> Result<DockerContain
     };
 
     // The same user as the job, for no other may read its processes' variables.
-    let setting = Setting { user: spec.user, ..Setting::root() };
+    let settings = ExecSettings { user: spec.user, ..ExecSettings::root() };
     let lifetime = if is_fresh { "fresh" } else { "kept" };
     let arguments = [&format!("{TAG_VARIABLE}={tag}"), &workdir, lifetime, &temporary];
     let doing = format!("make `{workdir}` in the container `{}`", existing.name);
-    container.startup = container.keep(&setting, STAY, &arguments, b"", &doing).await?;
+    container.startup =
+        container.start_idle_shell(&settings, SESSION, &arguments, b"", &doing).await?;
     container.add_secrets(&spec.secrets).await?;
     Ok(container)
 }

@@ -14,7 +14,7 @@ use crate::engine::host::Output;
 use crate::engine::prelude::StartupReport;
 use crate::error::Problem;
 
-const GREETING_LIMIT: usize = 4096;
+const REPORT_LIMIT: usize = 4096;
 
 pub(super) struct IdleShell {
     input: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
@@ -23,15 +23,15 @@ pub(super) struct IdleShell {
 
 impl IdleShell {
     /// Waits for the startup report. `doing` completes "cannot ..." if none comes.
-    pub(super) async fn meet(
+    pub(super) async fn wait_until_ready(
         input: Pin<Box<dyn AsyncWrite + Send>>,
         mut output: BoxStream<'static, Result<Output>>,
         doing: &str,
     ) -> Result<(Self, StartupReport)> {
-        let mut said = String::new();
+        let mut printed = String::new();
         while let Some(Output::Stdout(bytes) | Output::Stderr(bytes)) = output.try_next().await? {
-            said += &String::from_utf8_lossy(&bytes);
-            if let Some(startup) = StartupReport::find(&said) {
+            printed += &String::from_utf8_lossy(&bytes);
+            if let Some(startup) = StartupReport::find(&printed) {
                 let ended = CancellationToken::new();
                 let guard = ended.clone().drop_guard();
                 tokio::spawn(async move {
@@ -40,14 +40,14 @@ impl IdleShell {
                 });
                 return Ok((Self { input: input.into(), ended }, startup));
             }
-            if said.len() > GREETING_LIMIT {
+            if printed.len() > REPORT_LIMIT {
                 break;
             }
         }
-        if said.is_empty() {
+        if printed.is_empty() {
             return Err(Problem::unreachable(format!("cannot {doing}: no answer came")).into());
         }
-        Err(Problem::failed(format!("cannot {doing}: {}", said.trim())).into())
+        Err(Problem::failed(format!("cannot {doing}: {}", printed.trim())).into())
     }
 
     /// Fires when the shell is gone, as it is when the container stops.
@@ -56,7 +56,7 @@ impl IdleShell {
     }
 
     /// Has it undo its work, and waits until it has.
-    pub(super) async fn dismiss(self) {
+    pub(super) async fn stop(self) {
         let mut input = self.input.into_inner();
         if input.write_all(b"\n").await.is_ok() && input.flush().await.is_ok() {
             self.ended.cancelled().await;

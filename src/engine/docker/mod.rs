@@ -153,7 +153,7 @@ impl Host for DockerHost {
     }
 
     async fn start(&self, image: &Image, spec: &ContainerSpec) -> Result<Box<dyn Container>> {
-        Ok(Box::new(caches::start_alone(self, image, spec).await?))
+        Ok(Box::new(caches::start_when_caches_are_free(self, image, spec).await?))
     }
 
     async fn remove_abandoned(

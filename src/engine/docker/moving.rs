@@ -67,15 +67,15 @@ impl DockerHost {
         let options = ImportImageOptions { quiet: true, ..Default::default() };
         let lines = self.docker.import_image_stream(options, archive, None);
         let text = lines.map_ok(|line| line.stream.unwrap_or_default()).try_collect::<String>();
-        let said = self.call(text).await;
+        let printed = self.call(text).await;
         if let Some(problem) = broken.get() {
             return Err(problem.clone().into());
         }
-        let said = said?;
+        let printed = printed?;
         let loaded =
-            said.lines().find_map(|line| line.strip_prefix("Loaded image")?.split_once(": "));
-        let (_, id) =
-            loaded.with_context(|| format!("{} loaded no image: {}", self.name(), said.trim()))?;
+            printed.lines().find_map(|line| line.strip_prefix("Loaded image")?.split_once(": "));
+        let (_, id) = loaded
+            .with_context(|| format!("{} loaded no image: {}", self.name(), printed.trim()))?;
         self.tag(id.trim(), &copy_name(&image.content).parse()?).await
     }
 

@@ -13,7 +13,7 @@ use bollard::query_parameters::{
 };
 
 use super::container::DockerContainer;
-use super::exec::{self, Setting};
+use super::exec::{self, ExecSettings};
 use super::idle_shell::IdleShell;
 use super::{CACHE_LABEL, DockerHost};
 use crate::engine::capture::capture;
@@ -32,7 +32,7 @@ pub(super) async fn start(
     if !groups.is_empty() {
         container = create(&host, &image, &spec, groups).await?;
     }
-    hand_over_folders(&mut container, &spec).await?;
+    chown_folders(&mut container, &spec).await?;
     container.add_secrets(&spec.secrets).await?;
     Ok(container)
 }
@@ -53,7 +53,7 @@ async fn create(
         host: host.clone(),
         id: id.clone(),
         is_owned: true,
-        setting: Setting::default(),
+        settings: ExecSettings::default(),
         workdir: spec.workdir_or_default().into(),
         host_folders: spec.mounts.iter().map(|mount| mount.to.clone()).collect(),
         startup: StartupReport::default(),
@@ -70,9 +70,9 @@ async fn create(
     let attached = host.call(host.docker.attach_container(&id, Some(streams))).await?;
     let doing = format!("start a container from `{}`", image.name);
     let started = host.docker.start_container(&id, None).await;
-    started.map_err(|error| refusal(host.endpoint.explain(error), &doing))?;
+    started.map_err(|error| cannot_start(host.endpoint.explain(error), &doing))?;
     let output = exec::chunks(host, attached.output);
-    let (idle_shell, startup) = IdleShell::meet(attached.input, output, &doing).await?;
+    let (idle_shell, startup) = IdleShell::wait_until_ready(attached.input, output, &doing).await?;
     container.idle_shells.push(idle_shell);
     container.startup = startup;
     Ok(container)
@@ -101,14 +101,14 @@ async fn device_groups(container: &DockerContainer, spec: &ContainerSpec) -> Res
     Ok(groups.into_iter().collect())
 }
 
-/// A container that resists is left to the next run's sweep.
+/// If this fails, the next run removes the container.
 pub(super) async fn remove(host: DockerHost, id: String) {
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
     let _ = host.docker.remove_container(&id, Some(options)).await;
 }
 
 /// The engine makes the working folder and the caches for root, whoever the job's user is.
-async fn hand_over_folders(container: &mut DockerContainer, spec: &ContainerSpec) -> Result<()> {
+async fn chown_folders(container: &mut DockerContainer, spec: &ContainerSpec) -> Result<()> {
     let (user @ 1.., group) = container.startup.owner else { return Ok(()) };
     let (owner, workdir) = (format!("{user}:{group}"), spec.workdir_or_default());
     let mut arguments = vec![owner.as_str()];
@@ -116,8 +116,16 @@ async fn hand_over_folders(container: &mut DockerContainer, spec: &ContainerSpec
         arguments.push(workdir);
     }
     arguments.extend(spec.caches.iter().map(|cache| cache.path.as_str()));
-    let script = r#"{ [ $# = 1 ] || chown "$@"; } && greet"#;
-    container.keep(&Setting::root(), script, &arguments, b"", "hand the folders to `user`").await?;
+    let script = r#"{ [ $# = 1 ] || chown "$@"; } && report_ready"#;
+    container
+        .start_idle_shell(
+            &ExecSettings::root(),
+            script,
+            &arguments,
+            b"",
+            "hand the folders to `user`",
+        )
+        .await?;
     Ok(())
 }
 
@@ -126,7 +134,7 @@ fn name(spec: &ContainerSpec) -> String {
     format!("vbake-{step}-{:08x}", uuid::Uuid::new_v4().as_fields().0)
 }
 
-fn refusal(cause: Problem, doing: &str) -> Problem {
+fn cannot_start(cause: Problem, doing: &str) -> Problem {
     if cause.fault == Fault::Unreachable {
         return cause;
     }
@@ -148,7 +156,7 @@ fn describe(image: &Image, spec: &ContainerSpec, groups: Vec<String>) -> Contain
     ContainerCreateBody {
         image: Some(image.pinned.clone()),
         entrypoint: Some(vec!["/bin/sh".into()]),
-        cmd: Some(vec!["-c".into(), format!("{PRELUDE}greet; linger")]),
+        cmd: Some(vec!["-c".into(), format!("{PRELUDE}report_ready; wait_for_input")]),
         env: Some(exec::assignments(spec.env.iter())),
         user: spec.user.clone(),
         working_dir: Some(spec.workdir_or_default().into()),

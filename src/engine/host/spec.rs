@@ -22,7 +22,7 @@ impl Creator {
 #[derive(Clone, Default)]
 pub struct ContainerSpec {
     pub creator: Creator,
-    /// By default `/src`, or a fresh folder in a container that is only borrowed.
+    /// By default `/src`, or a fresh folder in an existing container.
     pub workdir: Option<String>,
     pub env: Vec<(String, String)>,
     pub user: Option<String>,

@@ -15,20 +15,20 @@ use tokio_util::io::ReaderStream;
 
 use super::Cluster;
 use super::description::CONTAINER;
-use super::state::State;
+use super::state::PodState;
 use crate::engine::host::{Command, Output, Process};
 use crate::error::Problem;
 
 const BUFFER: usize = 1 << 18;
 /// How long the kubelet may take to say why a container is gone.
-const VERDICT_DEADLINE: Duration = Duration::from_secs(20);
+const STATUS_DEADLINE: Duration = Duration::from_secs(20);
 
 /// The way into a pod. It does not keep the pod alive.
 #[derive(Clone)]
 pub struct PodHandle {
     pub cluster: Cluster,
     pub name: String,
-    pub state: watch::Receiver<State>,
+    pub state: watch::Receiver<PodState>,
 }
 
 impl PodHandle {
@@ -72,19 +72,19 @@ impl PodHandle {
                 _ = pod.clone().ended() => None,
                 status = status => status,
             };
-            pod.conclude(status).await
+            pod.exit_code_of(status).await
         };
         Ok(Process { input, output: output.boxed(), exit: exit.boxed() })
     }
 
     /// Waits until the pod has ended.
-    async fn ended(mut self) -> State {
-        let ended = self.state.wait_for(State::is_final).await.map(|state| state.clone());
-        ended.unwrap_or(State::lost("its pod was deleted"))
+    async fn ended(mut self) -> PodState {
+        let ended = self.state.wait_for(PodState::is_final).await.map(|state| state.clone());
+        ended.unwrap_or(PodState::lost("its pod was deleted"))
     }
 
     pub fn is_out_of_memory(&self) -> bool {
-        matches!(*self.state.borrow(), State::OutOfMemory)
+        matches!(*self.state.borrow(), PodState::OutOfMemory)
     }
 
     async fn attach(
@@ -99,7 +99,7 @@ impl PodHandle {
     }
 
     /// A command's exit code, unless it was the pod or the connection that ended.
-    async fn conclude(&self, status: Option<Status>) -> Result<i64> {
+    async fn exit_code_of(&self, status: Option<Status>) -> Result<i64> {
         let code = status.as_ref().and_then(exit_code);
         if let Some(code) = code.filter(|&code| code != Process::KILLED) {
             return Ok(code);
@@ -121,14 +121,14 @@ impl PodHandle {
             exit_code(&attached.take_status()?.await?)
         };
         let has_ended = self.state.borrow().is_final();
-        !has_ended && tokio::time::timeout(VERDICT_DEADLINE, trial).await == Ok(Some(0))
+        !has_ended && tokio::time::timeout(STATUS_DEADLINE, trial).await == Ok(Some(0))
     }
 
     /// Why the pod has ended, if the cluster soon says, and else `otherwise`.
     async fn why_ended(&self, otherwise: Problem) -> Problem {
-        let patience = if self.cluster.answers().await { VERDICT_DEADLINE } else { Duration::ZERO };
-        match tokio::time::timeout(patience, self.clone().ended()).await {
-            Ok(State::Ended(problem)) => problem,
+        let timeout = if self.cluster.answers().await { STATUS_DEADLINE } else { Duration::ZERO };
+        match tokio::time::timeout(timeout, self.clone().ended()).await {
+            Ok(PodState::Ended(problem)) => problem,
             Ok(_) => Problem::failed("its pod ran out of memory").hint("raise `memory`"),
             Err(_) => otherwise,
         }

@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Cluster;
 use super::description::Description;
-use super::state::{ListedPod, State};
+use super::state::{ListedPod, PodState};
 use crate::engine::host::ContainerSpec;
 use crate::error::{Fault, Problem};
 use crate::network::ErrorClass;
@@ -27,59 +27,59 @@ const POLL: Duration = Duration::from_secs(2);
 const START_DEADLINE: Duration = Duration::from_secs(3600);
 
 /// Dropping it deletes the Job, and with it the pod.
-pub struct Submitted {
+pub struct SubmittedJob {
     cluster: Cluster,
     name: String,
-    pub state: watch::Receiver<State>,
-    _dismissal: DropGuard,
+    pub state: watch::Receiver<PodState>,
+    _drop_guard: DropGuard,
 }
 
-impl Submitted {
+impl SubmittedJob {
     pub fn new(cluster: &Cluster, description: &Description<'_>) -> Result<Self> {
         let name = name(&description.spec.creator.step);
         let job = serde_json::from_value(description.job(&name))?;
-        let (sender, state) = watch::channel(State::NoPod);
-        let dismissed = CancellationToken::new();
-        let life = live(cluster.clone(), name.clone(), job, sender, dismissed.clone());
-        cluster.cleanups.spawn(life);
-        Ok(Self { cluster: cluster.clone(), name, state, _dismissal: dismissed.drop_guard() })
+        let (sender, state) = watch::channel(PodState::NoPod);
+        let dropped = CancellationToken::new();
+        let managing = manage(cluster.clone(), name.clone(), job, sender, dropped.clone());
+        cluster.cleanups.spawn(managing);
+        Ok(Self { cluster: cluster.clone(), name, state, _drop_guard: dropped.drop_guard() })
     }
 
     /// Waits until the pod runs, and gives its name.
     pub async fn running(&mut self, spec: &ContainerSpec) -> Result<String, Problem> {
-        let patience = self.cluster.settings.pending_timeout;
-        let (mut held_since, mut starting_since) = (Instant::now(), Instant::now());
+        let timeout = self.cluster.settings.pending_timeout;
+        let (mut blocked_since, mut starting_since) = (Instant::now(), Instant::now());
         let mut is_stuck = false;
         loop {
             let state = self.state.borrow_and_update().clone();
-            let (obstacle, has_node) = match state {
-                State::Running(pod) => return Ok(pod),
-                State::Ended(problem) => return Err(problem),
-                State::OutOfMemory => {
+            let (cause, has_node) = match state {
+                PodState::Running(pod) => return Ok(pod),
+                PodState::Ended(problem) => return Err(problem),
+                PodState::OutOfMemory => {
                     return Err(Problem::failed("its pod ran out of memory as it started")
                         .hint("raise `memory`"));
                 }
-                State::Held(why) => (Some(why), false),
-                State::Starting(pod) if is_stuck => (self.last_warning(&pod).await, true),
-                State::Starting(_) => (None, true),
-                State::NoPod if is_stuck => (self.why_no_pod().await?, false),
-                State::NoPod => (None, false),
+                PodState::Blocked(why) => (Some(why), false),
+                PodState::Starting(pod) if is_stuck => (self.last_warning(&pod).await, true),
+                PodState::Starting(_) => (None, true),
+                PodState::NoPod if is_stuck => (self.why_no_pod().await?, false),
+                PodState::NoPod => (None, false),
             };
-            // While other pods of this run hold the room, waiting for it is only queueing.
-            if has_node || Arc::strong_count(&self.cluster.occupancy) > 1 {
-                held_since = Instant::now();
+            // While other pods of this run hold the resources, waiting for them is only queueing.
+            if has_node || Arc::strong_count(&*self.cluster.occupancy) > 1 {
+                blocked_since = Instant::now();
             }
             if !has_node {
                 starting_since = Instant::now();
             }
-            if let Some(why) = &obstacle {
+            if let Some(why) = &cause {
                 spec.report_wait(why);
             }
             if is_stuck
-                && (held_since.elapsed() > patience || starting_since.elapsed() > START_DEADLINE)
+                && (blocked_since.elapsed() > timeout || starting_since.elapsed() > START_DEADLINE)
             {
-                let why = obstacle.unwrap_or("its pod has not started".into());
-                let waited = units::duration(if has_node { START_DEADLINE } else { patience });
+                let why = cause.unwrap_or("its pod has not started".into());
+                let waited = units::duration(if has_node { START_DEADLINE } else { timeout });
                 let hint = "check `cpus`, `memory` and the address's options, or raise its `pending-timeout`";
                 return Err(Problem::failed(format!("after {waited}, {why}")).hint(hint));
             }
@@ -103,13 +103,13 @@ impl Submitted {
     }
 }
 
-/// Creates the Job, follows it, and deletes it once it is `dismissed`.
-async fn live(
+/// Creates the Job, follows it, and deletes it once it is `dropped`.
+async fn manage(
     cluster: Cluster,
     name: String,
     job: DynamicObject,
-    state: watch::Sender<State>,
-    dismissed: CancellationToken,
+    state: watch::Sender<PodState>,
+    dropped: CancellationToken,
 ) {
     // Creating is never cancelled, so that deleting cannot overtake it.
     let created = async {
@@ -117,30 +117,38 @@ async fn live(
         jobs.create(&Default::default(), &job).await.map_err(|error| cluster.server.explain(error))
     };
     let outcome = match created.await {
-        Ok(_) => dismissed.run_until_cancelled(follow(&cluster, &name, &state)).await,
+        Ok(_) => dropped.run_until_cancelled(follow(&cluster, &name, &state)).await,
         Err(problem) => Some(Err(problem)),
     };
     if let Some(Err(problem)) = outcome {
-        state.send_replace(State::Ended(problem));
+        state.send_replace(PodState::Ended(problem));
     }
-    dismissed.cancelled().await;
+    dropped.cancelled().await;
     delete(cluster, name).await;
 }
 
 /// Keeps `state` current until it is final. A watch can end or fail at any time, and the list that
 /// starts the next one shows what was missed.
-async fn follow(cluster: &Cluster, job: &str, state: &watch::Sender<State>) -> Result<(), Problem> {
+async fn follow(
+    cluster: &Cluster,
+    job: &str,
+    state: &watch::Sender<PodState>,
+) -> Result<(), Problem> {
     let mut occupancy = None;
     loop {
-        let has_had_pod = !matches!(*state.borrow(), State::NoPod);
+        let has_had_pod = !matches!(*state.borrow(), PodState::NoPod);
         let mut changes = match changes(cluster, job, has_had_pod).await {
             Ok(changes) => changes,
             Err(problem) if problem.fault == Fault::Unreachable => stream::empty().boxed(),
             Err(problem) => return Err(problem),
         };
         while let Some((now, has_node)) = changes.next().await {
-            let is_working = has_node && matches!(now, State::Starting(_) | State::Running(_));
-            drop(std::mem::replace(&mut occupancy, is_working.then(|| cluster.occupancy.clone())));
+            let is_working =
+                has_node && matches!(now, PodState::Starting(_) | PodState::Running(_));
+            drop(std::mem::replace(
+                &mut occupancy,
+                is_working.then(|| Arc::clone(&*cluster.occupancy)),
+            ));
             let is_final = now.is_final();
             state.send_replace(now);
             if is_final {
@@ -156,7 +164,7 @@ async fn changes(
     cluster: &Cluster,
     job: &str,
     has_had_pod: bool,
-) -> Result<BoxStream<'static, (State, bool)>, Problem> {
+) -> Result<BoxStream<'static, (PodState, bool)>, Problem> {
     let (pods, label) = (cluster.server.pods().await?, format!("job-name={job}"));
     let explain = |error| cluster.server.explain(error);
     let listed = pods.list(&ListParams::default().labels(&label)).await.map_err(explain)?;
@@ -164,16 +172,16 @@ async fn changes(
     let watched =
         pods.watch(&WatchParams::default().labels(&label), &version).await.map_err(explain)?;
 
-    let judge = |pod: &ListedPod| (State::of(pod), pod.spec.node_name.is_some());
-    let gone = || (State::lost("its pod was evicted or deleted"), false);
-    let first = listed.items.first().map(judge).or(has_had_pod.then(gone));
-    let sound =
+    let state_of = |pod: &ListedPod| (PodState::of(pod), pod.spec.node_name.is_some());
+    let gone = || (PodState::lost("its pod was evicted or deleted"), false);
+    let first = listed.items.first().map(state_of).or(has_had_pod.then(gone));
+    let unbroken =
         watched.take_while(|event| ready(!matches!(event, Err(_) | Ok(WatchEvent::Error(_)))));
-    let later = sound.filter_map(move |event| {
+    let later = unbroken.filter_map(move |event| {
         ready(match event {
-            Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(judge(&pod)),
+            Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(state_of(&pod)),
             Ok(WatchEvent::Deleted(pod)) => {
-                Some(judge(&pod)).filter(|(last, _)| last.is_final()).or(Some(gone()))
+                Some(state_of(&pod)).filter(|(last, _)| last.is_final()).or(Some(gone()))
             }
             _ => None,
         })

@@ -13,7 +13,6 @@ mod state;
 mod transfer;
 mod user;
 
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,38 +43,28 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(10);
 
 /// Clones share their connection and their cleaning up.
 #[derive(Clone)]
-pub struct Cluster(Arc<Shared>);
-
-pub struct Shared {
-    settings: Settings,
-    server: Server,
+pub struct Cluster {
+    settings: Arc<Settings>,
+    server: Arc<Server>,
     registries: registry::Client,
     deadline: Duration,
     cleanups: TaskTracker,
-    /// Each pod that takes up room on a node holds a clone.
-    occupancy: Arc<()>,
-}
-
-impl Deref for Cluster {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
+    /// The inner one is cloned for each pod that is on a node, and so counts them.
+    occupancy: Arc<Arc<()>>,
 }
 
 impl Cluster {
     pub fn new(address: &str, environment: &Environment, deadline: Duration) -> Result<Self> {
         let settings = Settings::parse(address)?;
         let insecure = settings.insecure_registries.clone();
-        Ok(Self(Arc::new(Shared {
-            server: Server::new(&settings, environment),
+        Ok(Self {
+            server: Arc::new(Server::new(&settings, environment)),
             registries: registry::Client::new(environment).with_insecure(insecure),
-            settings,
+            settings: Arc::new(settings),
             deadline,
             cleanups: TaskTracker::new(),
             occupancy: Arc::default(),
-        })))
+        })
     }
 
     async fn minor_version(&self) -> Result<u32> {
@@ -138,7 +127,7 @@ impl Host for Cluster {
             );
             return Err(Problem::failed(message).into());
         }
-        let Settings { cpus, memory, platforms, .. } = &self.settings;
+        let Settings { cpus, memory, platforms, .. } = &*self.settings;
         let platforms = platforms.iter().map(Platform::to_string).collect();
         Ok(Capacity { cpus: *cpus as f64, memory: *memory, platforms, engine: None })
     }

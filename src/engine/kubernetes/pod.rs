@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::description::Description;
 use super::exec::PodHandle;
-use super::job::Submitted;
+use super::job::SubmittedJob;
 use super::{Cluster, transfer};
 use crate::engine::capture::collect;
 use crate::engine::host::{ByteStream, Command, Container, Process, Secret};
@@ -27,17 +27,17 @@ pub struct RunningPod {
     workdir: String,
     startup: StartupReport,
     _idle_shell: AbortOnDropHandle<io::Result<()>>,
-    _job: Submitted,
+    _job: SubmittedJob,
 }
 
 impl RunningPod {
     pub async fn start(cluster: &Cluster, description: &Description<'_>) -> Result<Self> {
-        let mut job = Submitted::new(cluster, description)?;
+        let mut job = SubmittedJob::new(cluster, description)?;
         let name = job.running(description.spec).await?;
         let handle = PodHandle { cluster: cluster.clone(), name, state: job.state.clone() };
-        let fed = Command { stdin: true, ..Command::default() };
+        let with_stdin = Command { stdin: true, ..Command::default() };
         let (mut idle_shell, startup) =
-            tokio::try_join!(handle.spawn(IDLE_SHELL, &fed), greet(&handle))?;
+            tokio::try_join!(handle.spawn(IDLE_SHELL, &with_stdin), startup_report(&handle))?;
         let pause = description.lease / 4;
         let _idle_shell = AbortOnDropHandle::new(tokio::spawn(async move {
             let _connection = idle_shell.exit;
@@ -94,13 +94,15 @@ impl Container for RunningPod {
 
     async fn ran_out_of_memory(&self) -> bool {
         self.handle.is_out_of_memory()
-            || greet(&self.handle).await.is_ok_and(|now| now.oom_kills > self.startup.oom_kills)
+            || startup_report(&self.handle)
+                .await
+                .is_ok_and(|now| now.oom_kills > self.startup.oom_kills)
     }
 }
 
-async fn greet(handle: &PodHandle) -> Result<StartupReport> {
-    let process = handle.spawn(&format!("{PRELUDE}greet"), &Command::default()).await?;
-    let said = collect(process).await?.success("run a shell in the pod")?;
-    let startup = StartupReport::find(&String::from_utf8_lossy(&said));
+async fn startup_report(handle: &PodHandle) -> Result<StartupReport> {
+    let process = handle.spawn(&format!("{PRELUDE}report_ready"), &Command::default()).await?;
+    let printed = collect(process).await?.success("run a shell in the pod")?;
+    let startup = StartupReport::find(&String::from_utf8_lossy(&printed));
     Ok(startup.ok_or(Problem::failed("the pod's shell did not answer"))?)
 }

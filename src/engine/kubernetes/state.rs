@@ -17,11 +17,11 @@ pub struct Placement {
 }
 
 #[derive(Clone, Debug)]
-pub enum State {
+pub enum PodState {
     /// The Job has no pod yet.
     NoPod,
     /// Something is in its way that may go, such as other pods.
-    Held(String),
+    Blocked(String),
     /// The pod, by name, has a node.
     Starting(String),
     Running(String),
@@ -30,7 +30,7 @@ pub enum State {
     Ended(Problem),
 }
 
-impl State {
+impl PodState {
     pub fn is_final(&self) -> bool {
         matches!(self, Self::OutOfMemory | Self::Ended(_))
     }
@@ -47,10 +47,13 @@ impl State {
             let mut all = status.conditions.iter().flatten();
             let found =
                 all.find(|condition| condition.type_ == kind && condition.status == value)?;
-            Some(said(&found.reason, &found.message))
+            Some(message_or_reason(&found.reason, &found.message))
         };
         if status.reason.as_deref() == Some("Evicted") {
-            return Self::lost(format!("its pod was evicted: {}", said(&None, &status.message)));
+            return Self::lost(format!(
+                "its pod was evicted: {}",
+                message_or_reason(&None, &status.message)
+            ));
         }
         if let Some(why) = condition("DisruptionTarget", "True") {
             return Self::lost(format!("its pod was evicted: {why}"));
@@ -59,17 +62,17 @@ impl State {
             return Self::lost("its pod was deleted");
         }
         if status.reason.is_some() && status.phase.as_deref() == Some("Failed") {
-            let why = said(&status.reason, &status.message);
+            let why = message_or_reason(&status.reason, &status.message);
             return Self::lost(format!("its pod failed: {why}"));
         }
         if let Some(why) = condition("PodScheduled", "False") {
-            return Self::Held(format!("its pod is unschedulable: {why}"));
+            return Self::Blocked(format!("its pod is unschedulable: {why}"));
         }
         let containers = [&status.init_container_statuses, &status.container_statuses];
-        let verdict = containers.into_iter().flatten().flatten().find_map(|container| {
+        let state = containers.into_iter().flatten().flatten().find_map(|container| {
             Self::of_container(container.state.as_ref()?, container.name == CONTAINER, &name)
         });
-        verdict.unwrap_or(Self::Starting(name))
+        state.unwrap_or(Self::Starting(name))
     }
 
     fn of_container(state: &ContainerState, is_main: bool, pod: &str) -> Option<Self> {
@@ -79,11 +82,11 @@ impl State {
             Self::Ended(problem.hint(hint))
         };
         if let Some(end) = &state.terminated {
-            let why = said(&end.reason, &end.message);
+            let why = message_or_reason(&end.reason, &end.message);
             return match end.reason.as_deref() {
                 Some("OOMKilled") => Some(Self::OutOfMemory),
                 Some("StartError" | "ContainerCannotRun") => {
-                    Some(cannot_start(said(&None, &end.message)))
+                    Some(cannot_start(message_or_reason(&None, &end.message)))
                 }
                 _ if is_main => Some(Self::lost(format!("its pod stopped: {why}"))),
                 _ => (end.exit_code != 0).then(|| cannot_start(why)),
@@ -92,12 +95,12 @@ impl State {
         let Some(waiting) = &state.waiting else {
             return (is_main && state.running.is_some()).then(|| Self::Running(pod.into()));
         };
-        let why = said(&None, &waiting.message);
+        let why = message_or_reason(&None, &waiting.message);
         let cannot_pull = format!("the cluster cannot pull its image: {why}");
         match waiting.reason.as_deref()? {
-            "ImagePullBackOff" => Some(Self::Held(cannot_pull)),
+            "ImagePullBackOff" => Some(Self::Blocked(cannot_pull)),
             "ErrImagePull" if ErrorClass::of_message(&why).is_worth_retrying() => {
-                Some(Self::Held(cannot_pull))
+                Some(Self::Blocked(cannot_pull))
             }
             "ErrImagePull" | "InvalidImageName" => {
                 let hint = "if the registry needs a login, add `pull-secret=NAME` to the address";
@@ -112,7 +115,7 @@ impl State {
 }
 
 /// The message, or else the reason, which is only a word.
-fn said(reason: &Option<String>, message: &Option<String>) -> String {
+fn message_or_reason(reason: &Option<String>, message: &Option<String>) -> String {
     let message = message.as_deref().filter(|message| !message.trim().is_empty());
     message.or(reason.as_deref()).unwrap_or("no reason was given").trim().to_owned()
 }
@@ -127,17 +130,17 @@ mod tests {
     #[test]
     fn pressure_and_a_killed_container_are_told_apart() {
         let pod = |status| json!({ "metadata": {}, "spec": {}, "status": status }).to_string();
-        let state = |status| State::of(&serde_json::from_str(&pod(status)).unwrap());
+        let state = |status| PodState::of(&serde_json::from_str(&pod(status)).unwrap());
         let killed = |reason| {
             let state = json!({ "terminated": { "exitCode": 137, "reason": reason } });
             json!([{ "name": "job", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state }])
         };
         assert!(matches!(
             state(json!({ "containerStatuses": killed("OOMKilled") })),
-            State::OutOfMemory
+            PodState::OutOfMemory
         ));
         let evicted = json!({ "reason": "Evicted", "message": "low on disk", "containerStatuses": killed("Error") });
-        let State::Ended(problem) = state(evicted) else { panic!("it has ended") };
+        let PodState::Ended(problem) = state(evicted) else { panic!("it has ended") };
         assert_eq!(problem.message, "its pod was evicted: low on disk");
     }
 }

@@ -25,27 +25,30 @@ const FRAME: u64 = 2 << 20;
 /// More than the blocks of zeros with which any tar ends an archive.
 const HELD_BACK: usize = 32 << 10;
 const END_OF_ARCHIVE: [u8; 1024] = [0; 1024];
-const COMPLAINT_LIMIT: usize = 4096;
+const STDERR_LIMIT: usize = 4096;
 
 /// Makes a file that only the pod's user can read.
 pub async fn write(pod: &PodHandle, path: &str, content: Bytes) -> Result<Captured> {
     let script = format!("umask 377; dd bs=65536 of={}", shlex::try_quote(path)?);
-    feed(pod, &script, stream::iter([Ok(content)]).boxed()).await
+    run_with_input(pod, &script, stream::iter([Ok(content)]).boxed()).await
 }
 
 pub async fn unpack(pod: &PodHandle, folder: &str, tar: ByteStream) -> Result<()> {
     // `cat` takes what follows the end of the archive, at which some tars stop reading.
     let script = format!("cd {} && tar -xpf - && cat >/dev/null", shlex::try_quote(folder)?);
-    feed(pod, &script, tar).await?.success("copy files into the pod").map_err(needs_tar)?;
+    run_with_input(pod, &script, tar)
+        .await?
+        .success("copy files into the pod")
+        .map_err(needs_tar)?;
     Ok(())
 }
 
 /// Runs `script` with `content` as its input.
-async fn feed(pod: &PodHandle, script: &str, content: ByteStream) -> Result<Captured> {
-    let fed = Command { stdin: true, ..Command::default() };
-    let mut process = pod.spawn(&format!("{UNFRAME} | {{ {script}; }}"), &fed).await?;
+async fn run_with_input(pod: &PodHandle, script: &str, content: ByteStream) -> Result<Captured> {
+    let with_stdin = Command { stdin: true, ..Command::default() };
+    let mut process = pod.spawn(&format!("{UNFRAME} | {{ {script}; }}"), &with_stdin).await?;
     let mut input = std::mem::replace(&mut process.input, Box::pin(tokio::io::sink()));
-    let feeding = async {
+    let writing = async {
         let (mut content, mut frame) = (StreamReader::new(content), Vec::new());
         loop {
             frame.clear();
@@ -60,7 +63,7 @@ async fn feed(pod: &PodHandle, script: &str, content: ByteStream) -> Result<Capt
     // Once the command has ended, nothing reads its input, and a write would wait for ever.
     let ended = tokio::select! {
         captured = collect(process) => captured?,
-        failure = feeding => failure?,
+        failure = writing => failure?,
     };
     if ended.code == 0 && !String::from_utf8_lossy(&ended.stderr).contains(RECEIVED) {
         let problem = Problem::failed("the pod did not take all that was sent to it");
@@ -71,7 +74,7 @@ async fn feed(pod: &PodHandle, script: &str, content: ByteStream) -> Result<Capt
 
 /// What `tar` writes.
 pub fn archive_of(tar: Process) -> ByteStream {
-    let download = Download { process: tar, held: BytesMut::new(), complaint: Vec::new() };
+    let download = Download { process: tar, held: BytesMut::new(), stderr: Vec::new() };
     let chunks = stream::try_unfold(Some(download), Download::next);
     chunks.map_err(|error| io::Error::other(Problem::flatten(&error))).boxed()
 }
@@ -81,7 +84,7 @@ pub fn archive_of(tar: Process) -> ByteStream {
 struct Download {
     process: Process,
     held: BytesMut,
-    complaint: Vec<u8>,
+    stderr: Vec<u8>,
 }
 
 impl Download {
@@ -90,15 +93,15 @@ impl Download {
         while let Some(chunk) = download.process.output.try_next().await? {
             match chunk {
                 Output::Stdout(bytes) => download.held.extend_from_slice(&bytes),
-                Output::Stderr(_) if download.complaint.len() > COMPLAINT_LIMIT => {}
-                Output::Stderr(bytes) => download.complaint.extend_from_slice(&bytes),
+                Output::Stderr(_) if download.stderr.len() > STDERR_LIMIT => {}
+                Output::Stderr(bytes) => download.stderr.extend_from_slice(&bytes),
             }
             if let Some(spare @ 1..) = download.held.len().checked_sub(HELD_BACK) {
                 return Ok(Some((download.held.split_to(spare).freeze(), Some(download))));
             }
         }
-        let Self { process, held, complaint } = download;
-        let ended = Captured { code: process.exit.await?, stdout: Vec::new(), stderr: complaint };
+        let Self { process, held, stderr } = download;
+        let ended = Captured { code: process.exit.await?, stdout: Vec::new(), stderr: stderr };
         ended.success("pack files in the pod").map_err(needs_tar)?;
         if !held.ends_with(&END_OF_ARCHIVE) {
             return Err(Problem::unreachable("the archive from its pod was cut short").into());

@@ -116,11 +116,12 @@ impl ContainerRequest {
                 (hosts, preferred)
             }
         };
-        let crowdable = preferred.iter().chain(&hosts).copied();
-        let crowdable =
-            crowdable.filter(|&host| fleet.hosts()[host].allows_oversubscription()).collect();
+        let oversubscribable = preferred.iter().chain(&hosts).copied();
+        let oversubscribable = oversubscribable
+            .filter(|&host| fleet.hosts()[host].allows_oversubscription())
+            .collect();
         let assumed = Resources::new(1.0, self.expected_memory);
-        Ok(Demand { hosts, preferred, crowdable, declared: self.declared, assumed })
+        Ok(Demand { hosts, preferred, oversubscribable, declared: self.declared, assumed })
     }
 
     async fn start(&self, step: &Step, host: usize, share: usize) -> Result<RunningContainer> {

@@ -79,14 +79,14 @@ struct Unpacked<'a> {
 impl Unpacked<'_> {
     fn read_tar(&mut self, stream: impl Read) -> Result<()> {
         let allowance = Cell::new(MAX_HEADERS);
-        let mut archive = tar::Archive::new(Rationed { inner: stream, allowance: &allowance });
+        let mut archive = tar::Archive::new(LimitedReader { inner: stream, allowance: &allowance });
         for entry in archive.entries()? {
             let mut entry = match entry {
                 Err(_) if self.entries == 0 => bail!("it is not a whole tar or zip archive"),
                 entry => entry?,
             };
             let size = entry.size();
-            self.admit(size)?;
+            self.count_entry(size)?;
             allowance.set(size + MAX_HEADERS);
             if entry.header().entry_type() == EntryType::XGlobalHeader {
                 continue;
@@ -106,7 +106,7 @@ impl Unpacked<'_> {
                     let original = self.nodes.get(&clean(&target)?).cloned();
                     let original = original
                         .with_context(|| format!("`{path}` is a hard link to a missing file"))?;
-                    self.admit(if let Node::File(file) = original { file.size } else { 0 })?;
+                    self.count_entry(if let Node::File(file) = original { file.size } else { 0 })?;
                     original
                 }
                 _ => bail!("`{path}` is not a file, folder or link"),
@@ -126,7 +126,7 @@ impl Unpacked<'_> {
         let mut headers = archive.entries(&mut buffer);
         while let Some(header) = headers.next_entry()? {
             let size = header.uncompressed_size_hint();
-            self.admit(size)?;
+            self.count_entry(size)?;
             // Some Windows tools write their own separator.
             let name = text(header.file_path().as_bytes())?.replace('\\', "/");
             let path = clean(name.as_bytes())?;
@@ -158,7 +158,7 @@ impl Unpacked<'_> {
     }
 
     /// Counts an entry against the limits, before any of it is read.
-    fn admit(&mut self, size: u64) -> Result<()> {
+    fn count_entry(&mut self, size: u64) -> Result<()> {
         self.entries += 1;
         self.size = self.size.saturating_add(size);
         ensure!(self.entries <= MAX_ENTRIES, "it has over {MAX_ENTRIES} entries, the limit");
@@ -199,12 +199,12 @@ fn text(name: &[u8]) -> Result<&str> {
 }
 
 /// The tar crate reads a long name into memory whole, however long it claims to be.
-struct Rationed<'a, R> {
+struct LimitedReader<'a, R> {
     inner: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         let left = self.allowance.get().checked_sub(count as u64).ok_or_else(|| {

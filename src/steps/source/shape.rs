@@ -9,7 +9,7 @@ use crate::bakefile::Source;
 use crate::error::Problem;
 use crate::files::{FileNode, Node, Tree};
 
-/// A problem, and the attribute to blame for it.
+/// A problem, and the attribute at fault.
 type Refusal = (&'static str, Problem);
 
 #[derive(Serialize)]

@@ -184,7 +184,7 @@ impl Step {
         if !demand.hosts.is_empty() {
             self.run.fleet.capacities().await?;
         }
-        self.reporter.activity("waiting for room");
+        self.reporter.activity("waiting for cores and memory");
         let began = Instant::now();
         let Some(reservation) = requester.reserve(demand).await else { return Ok(None) };
         debug!(target: LOG, "has room after {:.1?}", began.elapsed());
