@@ -17,8 +17,8 @@ use crate::files::{FileNode, Stamp};
 
 pub(super) const BLOBS: &str = "blobs";
 
-/// Every blob bears this time, so one `stat` shows that nothing has written to it since.
-fn seal() -> SystemTime {
+/// Every blob has this modification time, so one `stat` shows that nothing has written to it since.
+fn blob_time() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
 }
 
@@ -82,8 +82,8 @@ impl Store {
 
     /// As [`Store::adopt`], for a draft that was hashed as it was written.
     pub fn adopt_hashed(&self, draft: NamedTempFile, file: &FileNode) -> Result<()> {
-        draft.as_file().set_modified(seal())?;
-        let _held = self.hold_off_pruning()?;
+        draft.as_file().set_modified(blob_time())?;
+        let _held = self.block_pruning()?;
         self.install(draft, &self.blob_path(file.sha256))?;
         self.note_verified(file)
     }
@@ -122,21 +122,21 @@ impl Store {
     pub fn has(&self, file: &FileNode) -> Result<bool> {
         let path = self.blob_path(file.sha256);
         let Some(metadata) = absent_as_none(fs_err::metadata(&path))? else { return Ok(false) };
-        if metadata.len() == file.size && metadata.modified()? == seal() {
+        if metadata.len() == file.size && metadata.modified()? == blob_time() {
             return Ok(true);
         }
         if Digest::of_file(&path)?.0 != file.sha256 {
             absent_as_none(fs_err::remove_file(self.to_write(&path)))?;
             return Ok(false);
         }
-        try_to_seal(&self.to_write(&path));
+        try_to_set_blob_time(&self.to_write(&path));
         Ok(metadata.len() == file.size)
     }
 
     /// Marks a whole blob as used now, by way of its status time.
-    pub(super) fn reseal(&self, file: &FileNode) {
+    pub(super) fn mark_used(&self, file: &FileNode) {
         if self.has(file).unwrap_or(false) {
-            try_to_seal(&self.to_write(&self.blob_path(file.sha256)));
+            try_to_set_blob_time(&self.to_write(&self.blob_path(file.sha256)));
         }
     }
 
@@ -146,7 +146,7 @@ impl Store {
     }
 }
 
-/// Only its owner may seal a blob; anyone else just checks it each time.
-fn try_to_seal(path: &Path) {
-    let _ = File::open(path).and_then(|blob| blob.set_modified(seal()));
+/// Only its owner may set a blob's time; anyone else just checks it each time.
+fn try_to_set_blob_time(path: &Path) {
+    let _ = File::open(path).and_then(|blob| blob.set_modified(blob_time()));
 }

@@ -59,8 +59,8 @@ impl Store {
         }
     }
 
-    /// Keeps pruning away for a moment, while something is looked up and marked as used.
-    pub(super) fn hold_off_pruning(&self) -> Result<Lock> {
+    /// Blocks pruning for a moment, while something is looked up and marked as used.
+    pub(super) fn block_pruning(&self) -> Result<Lock> {
         Lock::shared(&self.pruning_lock())
     }
 

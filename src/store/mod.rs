@@ -7,7 +7,7 @@
 mod blobs;
 mod history;
 mod key_parts;
-mod lease;
+mod registration;
 mod lock;
 mod prune;
 mod records;
@@ -23,7 +23,7 @@ use anyhow::{Context, Result, bail};
 
 pub use self::history::{History, JobLimit, Ledger, Published};
 pub use self::key_parts::KeyParts;
-use self::lease::Lease;
+use self::registration::Registration;
 pub use self::lock::Lock;
 pub use self::prune::Retention;
 pub use self::records::{Lookup, Stored};
@@ -39,7 +39,7 @@ pub const FORMAT: u32 = 1;
 /// One process's handle on the store. Its calls block.
 pub struct Store {
     root: PathBuf,
-    lease: Lease,
+    registration: Registration,
     /// The blobs that this process has itself hashed, as they looked then.
     verified: Mutex<HashMap<Digest, Stamp>>,
     /// Whether what is written goes to the scratch folder, and so ends with the handle.
@@ -65,8 +65,8 @@ impl Store {
             fs_err::create_dir_all(root)?;
             check_format(root)?;
             let root = fs_err::canonicalize(root)?;
-            let lease = Lease::take(&root)?;
-            anyhow::Ok(Self { lease, root, verified: Mutex::default(), is_dry: false })
+            let registration = Registration::new(&root)?;
+            anyhow::Ok(Self { registration, root, verified: Mutex::default(), is_dry: false })
         };
         open().with_context(|| format!("cannot open the store in `{}`", root.display()))
     }
@@ -83,7 +83,7 @@ impl Store {
     /// A folder for this process's unfinished files, on the store's file system. It is removed
     /// with the handle, or after a crash by the next process.
     pub fn scratch(&self) -> &Path {
-        self.lease.folder()
+        self.registration.folder()
     }
 
     /// Where this handle writes the store's file `path`.

@@ -54,7 +54,7 @@ impl Store {
 
     /// Counts the results that are no longer whole.
     pub fn verify(&self) -> Result<usize> {
-        let _held = self.hold_off_pruning()?;
+        let _held = self.block_pruning()?;
         let mut damaged = 0;
         for item in self.items(&[RESULTS])? {
             damaged += usize::from(self.read_whole(&item.path)?.is_none());
@@ -66,13 +66,13 @@ impl Store {
         Ok(total(&self.items(&[BLOBS, RESULTS, NOTES, LOGS])?))
     }
 
-    /// Removes what `retention` does not cover and was last used before `spare_since`, and
+    /// Removes what `retention` does not cover and was last used before `keep_since`, and
     /// returns the bytes freed.
-    pub fn prune(&self, retention: Retention, spare_since: Option<SystemTime>) -> Result<u64> {
+    pub fn prune(&self, retention: Retention, keep_since: Option<SystemTime>) -> Result<u64> {
         let _alone = Lock::exclusive(&self.pruning_lock())?;
         // File times can lag the clock by a tick.
-        let spare_since = spare_since.map(|time| time - Duration::from_millis(20));
-        let busy_since = self.busy_since()?.into_iter().chain(spare_since).min();
+        let keep_since = keep_since.map(|time| time - Duration::from_millis(20));
+        let busy_since = self.busy_since()?.into_iter().chain(keep_since).min();
         let is_idle = |item: &Item| busy_since.is_none_or(|since| item.used < since);
         let is_old = |item: &Item| {
             let age = item.used.elapsed().unwrap_or_default();
@@ -81,24 +81,24 @@ impl Store {
 
         let (records, blobs) = (self.items(&[RESULTS, NOTES, LOGS])?, self.items(&[BLOBS])?);
         let before = total(&records) + total(&blobs);
-        let holdings =
+        let blobs_by_record =
             records.iter().map(|record| self.blobs_of(record)).collect::<Result<Vec<_>>>()?;
-        let mut holders: HashMap<&Path, usize> = HashMap::new();
-        holdings.iter().flatten().for_each(|blob| *holders.entry(blob).or_default() += 1);
+        let mut reference_counts: HashMap<&Path, usize> = HashMap::new();
+        blobs_by_record.iter().flatten().for_each(|blob| *reference_counts.entry(blob).or_default() += 1);
         let idle_blobs: HashMap<&Path, &Item> =
             blobs.iter().filter(|blob| is_idle(blob)).map(|blob| (&*blob.path, blob)).collect();
 
         let mut size = before;
-        for orphan in idle_blobs.values().filter(|blob| !holders.contains_key(&*blob.path)) {
+        for orphan in idle_blobs.values().filter(|blob| !reference_counts.contains_key(&*blob.path)) {
             size -= remove(orphan)?;
         }
-        for (record, held) in records.iter().zip(&holdings) {
+        for (record, held) in records.iter().zip(&blobs_by_record) {
             if !is_idle(record) || (size <= retention.max_size && !is_old(record)) {
                 break;
             }
             size -= remove(record)?;
             for blob in held {
-                let left = holders.entry(blob).and_modify(|count| *count -= 1).or_default();
+                let left = reference_counts.entry(blob).and_modify(|count| *count -= 1).or_default();
                 if let (0, Some(orphan)) = (*left, idle_blobs.get(&**blob)) {
                     size -= remove(orphan)?;
                 }
@@ -126,7 +126,7 @@ impl Store {
                 if metadata.is_dir() {
                     pending.push(entry.path());
                 } else if is_ours(&entry.path()) {
-                    // The status time, as a blob's modification time is its seal.
+                    // The status time, as a blob's modification time is fixed.
                     let since_epoch =
                         Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
                     let used = SystemTime::UNIX_EPOCH + since_epoch;

@@ -43,7 +43,7 @@ impl Lookup {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Sealed<'a> {
+struct Checksummed<'a> {
     sha256: Digest,
     #[serde(borrow)]
     value: &'a RawValue,
@@ -53,7 +53,7 @@ impl Store {
     /// The result for `key`, if all of its files are whole. From now on it is safe from pruning.
     pub fn result(&self, key: Digest) -> Result<Lookup> {
         let path = self.record_path(RESULTS, key);
-        let _held = self.hold_off_pruning()?;
+        let _held = self.block_pruning()?;
         if !path.exists() {
             return Ok(Lookup::Absent);
         }
@@ -77,11 +77,11 @@ impl Store {
         let path = self.record_path(RESULTS, key);
         // Another process may still be using the result that this one replaces.
         let replaced = read::<Stored>(&path)?.unwrap_or_default();
-        replaced.files.files().for_each(|(_, file)| self.reseal(file));
+        replaced.files.files().for_each(|(_, file)| self.mark_used(file));
         self.write(&path, stored)
     }
 
-    /// Something that is dear to work out and safe to forget, such as what an image holds.
+    /// Something that is slow to work out and safe to forget, such as what an image holds.
     pub fn note<T: DeserializeOwned>(&self, topic: &str, key: Digest) -> Result<Option<T>> {
         let path = self.note_path(topic, key);
         self.touch(&path);
@@ -113,18 +113,18 @@ impl Store {
 
     pub(super) fn write(&self, path: &Path, value: &impl Serialize) -> Result<()> {
         let value = serde_json::value::to_raw_value(value)?;
-        let sealed =
-            serde_json::to_vec(&Sealed { sha256: Digest::of(value.get()), value: &value })?;
+        let record =
+            serde_json::to_vec(&Checksummed { sha256: Digest::of(value.get()), value: &value })?;
         let mut draft = self.draft()?;
-        draft.write_all(&sealed).with_context(|| self.cannot_write())?;
-        let _held = self.hold_off_pruning()?;
+        draft.write_all(&record).with_context(|| self.cannot_write())?;
+        let _held = self.block_pruning()?;
         self.install(draft, path)
     }
 }
 
 pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let Some(bytes) = absent_as_none(fs_err::read(path))? else { return Ok(None) };
-    let sealed = serde_json::from_slice::<Sealed>(&bytes).ok();
-    let whole = sealed.filter(|sealed| Digest::of(sealed.value.get()) == sealed.sha256);
-    Ok(whole.and_then(|sealed| serde_json::from_str(sealed.value.get()).ok()))
+    let record = serde_json::from_slice::<Checksummed>(&bytes).ok();
+    let whole = record.filter(|record| Digest::of(record.value.get()) == record.sha256);
+    Ok(whole.and_then(|record| serde_json::from_str(record.value.get()).ok()))
 }

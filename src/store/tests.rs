@@ -50,9 +50,9 @@ fn damage_that_keeps_size_and_time_fails_the_read() {
     let store = Store::open(folder.path()).unwrap();
     let file = store.put(&b"right"[..], false).unwrap();
     let path = store.blob_path(file.sha256);
-    let sealed = path.metadata().unwrap().modified().unwrap();
+    let record = path.metadata().unwrap().modified().unwrap();
     std::fs::write(&path, "wrong").unwrap();
-    std::fs::File::open(&path).unwrap().set_modified(sealed).unwrap();
+    std::fs::File::open(&path).unwrap().set_modified(record).unwrap();
 
     let error = store.read(&file).unwrap().read_exact(&mut [0; 5]).unwrap_err();
     assert!(error.to_string().contains("was damaged"));
@@ -66,10 +66,10 @@ fn a_copy_of_a_damaged_blob_fails_in_the_process_that_wrote_it_and_in_any_other(
     for (store, keeps_time) in [(&writer, false), (&other, true)] {
         let file = writer.put(&b"right"[..], false).unwrap();
         let path = store.blob_path(file.sha256);
-        let sealed = path.metadata().unwrap().modified().unwrap();
+        let record = path.metadata().unwrap().modified().unwrap();
         std::fs::write(&path, "wrong").unwrap();
         if keeps_time {
-            std::fs::File::open(&path).unwrap().set_modified(sealed).unwrap();
+            std::fs::File::open(&path).unwrap().set_modified(record).unwrap();
         }
         assert!(store.copy(&file, &tempfile::tempfile().unwrap()).is_err());
     }

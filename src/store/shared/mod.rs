@@ -3,7 +3,7 @@
 //! A shared cache only ever saves work: whatever goes wrong with one is a warning.
 
 mod archive;
-mod place;
+mod backend;
 mod spec;
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio_util::task::TaskTracker;
 
-use self::place::Place;
+use self::backend::Backend;
 pub use self::spec::CacheSpec;
 use super::{Store, Stored};
 use crate::digest::Digest;
@@ -31,7 +31,7 @@ pub struct SharedCaches {
 }
 
 struct Cache {
-    place: Place,
+    backend: Backend,
     store: Arc<Store>,
     warn: Arc<dyn Fn(Problem) + Send + Sync>,
     is_readable: AtomicBool,
@@ -56,7 +56,7 @@ impl SharedCaches {
     ) -> Self {
         let warn = Arc::new(warn);
         let cache = |spec: &CacheSpec| Cache {
-            place: Place::new(spec, environment),
+            backend: Backend::new(spec, environment),
             store: store.clone(),
             warn: warn.clone(),
             is_readable: true.into(),
@@ -79,13 +79,13 @@ impl SharedCaches {
     pub async fn fetch(&self, key: Digest) -> Option<(Stored, String)> {
         for cache in &self.caches {
             match cache.fetch(key).await {
-                Ok(Some(stored)) => return Some((stored, cache.place.to_string())),
+                Ok(Some(stored)) => return Some((stored, cache.backend.to_string())),
                 Ok(None) => {}
                 Err(error) if Fault::of(&error) == Fault::Unreachable => {
                     cache.is_writable.store(false, Ordering::Relaxed);
-                    cache.give_up(&cache.is_readable, "going on without", &error);
+                    cache.disable(&cache.is_readable, "going on without", &error);
                 }
-                Err(error) => cache.complain("ignoring a damaged entry of", &error),
+                Err(error) => cache.warn_of("ignoring a damaged entry of", &error),
             }
         }
         None
@@ -97,7 +97,7 @@ impl SharedCaches {
             let (cache, stored) = (cache.clone(), stored.clone());
             self.uploads.spawn(async move {
                 if let Err(error) = cache.send(key, stored, existing).await {
-                    cache.give_up(&cache.is_writable, "no longer writing to", &error);
+                    cache.disable(&cache.is_writable, "no longer writing to", &error);
                 }
             });
         }
@@ -112,11 +112,11 @@ impl SharedCaches {
 
 impl Cache {
     async fn fetch(&self, key: Digest) -> Result<Option<Stored>> {
-        let _turn = self.downloading.acquire().await?;
+        let _permit = self.downloading.acquire().await?;
         if !self.is_readable.load(Ordering::Relaxed) {
             return Ok(None);
         }
-        let Some(entry) = self.place.open(key, &self.store).await? else { return Ok(None) };
+        let Some(entry) = self.backend.open(key, &self.store).await? else { return Ok(None) };
         let store = self.store.clone();
         spawn_blocking(move || {
             let stored = archive::unpack(&store, key, entry)?;
@@ -129,30 +129,30 @@ impl Cache {
     async fn send(&self, key: Digest, stored: Stored, existing: Existing) -> Result<()> {
         let is_writable = || self.is_writable.load(Ordering::Relaxed);
         if existing == Existing::Keep {
-            let _turn = self.downloading.acquire().await?;
-            if !is_writable() || self.place.has(key).await? {
+            let _permit = self.downloading.acquire().await?;
+            if !is_writable() || self.backend.has(key).await? {
                 return Ok(());
             }
         }
-        let _turn = self.uploading.acquire().await?;
+        let _permit = self.uploading.acquire().await?;
         if !is_writable() {
             return Ok(());
         }
         let store = self.store.clone();
         let packed = spawn_blocking(move || archive::pack(&store, key, stored)).await??;
-        self.place.put(key, packed).await
+        self.backend.put(key, packed).await
     }
 
-    /// Clears `ability`, and says so the first time.
-    fn give_up(&self, ability: &AtomicBool, consequence: &str, error: &anyhow::Error) {
-        if ability.swap(false, Ordering::Relaxed) {
-            self.complain(consequence, error);
+    /// Clears `enabled`, and says so the first time.
+    fn disable(&self, enabled: &AtomicBool, consequence: &str, error: &anyhow::Error) {
+        if enabled.swap(false, Ordering::Relaxed) {
+            self.warn_of(consequence, error);
         }
     }
 
-    fn complain(&self, consequence: &str, error: &anyhow::Error) {
+    fn warn_of(&self, consequence: &str, error: &anyhow::Error) {
         let cause = Problem::flatten(error);
-        let message = format!("{consequence} the result cache {}: {cause}", self.place);
+        let message = format!("{consequence} the result cache {}: {cause}", self.backend);
         (self.warn)(Problem { message, ..cause });
     }
 }

@@ -24,7 +24,7 @@ use crate::store::{Store, absent_as_none};
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
 
-pub(super) enum Place {
+pub(super) enum Backend {
     Folder(PathBuf),
     Registry(Repository),
 }
@@ -42,11 +42,11 @@ impl Repository {
         if self.is_denied.load(Ordering::Relaxed) {
             return Ok(None);
         }
-        let is_excused = || {
+        let is_denial_expected = || {
             self.is_denied.store(self.is_writable, Ordering::Relaxed);
             self.is_writable
         };
-        self.client.find_manifest_or_denial(&tag(&self.base, key), is_excused).await
+        self.client.find_manifest_or_denial(&tag(&self.base, key), is_denial_expected).await
     }
 
     async fn put(&self, key: Digest, packed: &Packed) -> Result<()> {
@@ -61,7 +61,7 @@ impl Repository {
     }
 }
 
-impl Place {
+impl Backend {
     pub fn new(spec: &CacheSpec, environment: &Environment) -> Self {
         match &spec.location {
             Location::Folder(folder) => Self::Folder(environment.working_dir().join(folder)),
@@ -122,7 +122,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(folder) => write!(f, "`{}`", folder.display()),

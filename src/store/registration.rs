@@ -15,17 +15,17 @@ const RUNS: &str = "runs";
 const ALIVE: &str = "alive";
 const ID_DIGITS: usize = 16;
 
-pub(super) struct Lease {
+pub(super) struct Registration {
     id: String,
     folder: PathBuf,
     _alive: Lock,
 }
 
-impl Lease {
+impl Registration {
     /// Registers this process, and clears away the scratch folders of dead ones.
-    pub(super) fn take(root: &Path) -> Result<Self> {
-        // Without the gate, a run that is still registering would look dead.
-        let _gate = Lock::exclusive(&root.join("runs.lock"))?;
+    pub(super) fn new(root: &Path) -> Result<Self> {
+        // Without this lock, a run that is still registering would look dead.
+        let _exclusive = Lock::exclusive(&root.join("runs.lock"))?;
         let id = format!("{:0ID_DIGITS$x}", uuid::Uuid::new_v4().as_u64_pair().1);
         let folder = root.join(RUNS).join(&id);
         let alive = Lock::exclusive(&folder.join(ALIVE))?;
@@ -41,7 +41,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Registration {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.folder);
     }
@@ -50,7 +50,7 @@ impl Drop for Lease {
 impl Store {
     /// Names this process among the store's users.
     pub fn run_id(&self) -> &str {
-        &self.lease.id
+        &self.registration.id
     }
 
     pub fn run_is_live(&self, id: &str) -> bool {
@@ -67,7 +67,7 @@ impl Store {
 
     /// When the oldest other live process opened the store.
     pub(super) fn busy_since(&self) -> Result<Option<SystemTime>> {
-        let others = runs(&self.root)?.into_iter().filter(|run| *run != self.lease.folder);
+        let others = runs(&self.root)?.into_iter().filter(|run| *run != self.registration.folder);
         let started = |run: PathBuf| run.join(ALIVE).metadata().ok()?.modified().ok();
         Ok(others.filter(|run| is_live(run)).filter_map(started).min())
     }
