@@ -18,6 +18,9 @@ from typing import NoReturn
 HERE = Path.cwd()
 COMPILER_CALLS = HERE / "compiler-calls"
 COMPILERS = ["cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran", "nvcc", "hipcc"]
+OUTPUT = re.compile(r"\.(o|a|so(\.\d+)*)$")
+# Its second day, as a zip archive can hold no earlier year in any time zone.
+YEAR_1980 = 315_619_200
 TOOL = "add its conda-forge package with `--system-package NAME`, or put it in your `--image`"
 # What a failed build may print, and what to do about it.
 ADVICE = {
@@ -77,6 +80,13 @@ def note_compiler_calls() -> None:
     """Puts a script before each compiler, as a backend may pack a wheel that it did not build."""
     folder = HERE / "compilers"
     folder.mkdir()
+    # A link to ccache runs the next compiler of its name on PATH, which must not be the script.
+    own = shlex.quote(f":{folder}:")
+    leave_path = (
+        f"own={own} PATH=:$PATH:; while :; do case $PATH in"
+        ' *"$own"*) PATH=${PATH%%"$own"*}:${PATH#*"$own"} ;; *) break ;; esac; done;'
+        " PATH=${PATH#:}; PATH=${PATH%:}"
+    )
     chosen = {name: os.environ.get(name, "") for name in ("CC", "CXX")}
     for compiler in [*COMPILERS, *chosen.values()]:
         if real := shutil.which(compiler):
@@ -84,10 +94,26 @@ def note_compiler_calls() -> None:
             note = (
                 f'case " $* " in *" -o "* | *" -c "*) : >{shlex.quote(str(COMPILER_CALLS))} ;; esac'
             )
-            script.write_text(f'#!/bin/sh\n{note}\nexec {shlex.quote(real)} "$@"\n')
+            script.write_text(f'#!/bin/sh\n{note}\n{leave_path}\nexec {shlex.quote(real)} "$@"\n')
             script.chmod(0o755)
     os.environ.update({name: Path(it).name for name, it in chosen.items() if shutil.which(it)})
     os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+
+
+def age_old_outputs() -> None:
+    """setuptools would pack a library from the user's checkout that is no older than its sources."""
+    for folder, _, names in os.walk("project"):
+        for name in filter(OUTPUT.search, names):
+            os.utime(Path(folder, name), (YEAR_1980, YEAR_1980), follow_symlinks=False)
+
+
+def activate_environment() -> None:
+    """The compile cache's shims stay first, as they run whatever follows them."""
+    folders = os.get_exec_path()
+    position = int(folders[0] == os.environ.get("VBAKE_COMPILER_SHIMS"))
+    folders.insert(position, f"{HERE}/venv/bin")
+    os.environ["PATH"] = os.pathsep.join(folders)
+    os.environ["VIRTUAL_ENV"] = sys.prefix
 
 
 def show_image_packages() -> None:
@@ -146,8 +172,8 @@ sys.path[:] = filter(None, sys.path)
 python = "{}.{}.{}.".format(*sys.version_info)
 if not python.startswith(os.environ["VBAKE_PYTHON"] + "."):
     fail(f"the image has Python {python[:-1]}, and not {os.environ['VBAKE_PYTHON']}")
-os.environ["PATH"] = f"{HERE}/venv/bin:{os.environ['PATH']}"
-os.environ["VIRTUAL_ENV"] = sys.prefix
+activate_environment()
+age_old_outputs()
 show_image_packages()
 note_compiler_calls()
 unpack(build())

@@ -215,3 +215,33 @@ fn the_ejected_definition_is_the_one_that_is_built() {
     assert_eq!(project.run("matrix --print").ok().json(), printed);
     project.run("wheel --eject").exits(2).says("there is already a `vbake.hcl`");
 }
+
+#[test]
+fn a_library_left_in_the_checkout_is_compiled_again() {
+    let project = small(
+        "from setuptools.command.build_ext import build_ext\n\
+         class NoSuffix(build_ext):\n  \
+           def get_ext_filename(self, name): return name.replace('.', '/') + '.so'\n\
+         COMMANDS = {'build_ext': NoSuffix}",
+    );
+    project.write("setup.cfg", "[build]\nbuild_lib = staged\n").write("staged/small/_C.so", "stale");
+    project.run(&command("")).ok().says("-c module.c").says("imported small");
+}
+
+#[test]
+fn links_to_ccache_on_the_path_do_not_call_the_scripts_before_them() {
+    let project = small("");
+    let dockerfile = format!(
+        "FROM {}\nRUN --mount=type=tmpfs,target=/tmp/mamba micromamba create --yes --quiet \
+           --always-copy --root-prefix /tmp/mamba --prefix /opt/ccache \
+           --override-channels -c conda-forge ccache=4.14 \
+         && mkdir /opt/links && ln -s /opt/ccache/bin/ccache /opt/links/gcc\n\
+         ENV PATH=/opt/links:$PATH:/opt/ccache/bin",
+        IMAGES.replace("{torch}", "2.10")
+    );
+    let image = "localhost/vbake/stub-torch-ccache:2.10";
+    let target =
+        format!("target \"default\" {{\ndockerfile-inline = {dockerfile:?}\ntags = [{image:?}]\n}}");
+    Project::with(target).on(&Engine::machine()).run("bake --load").ok();
+    project.run(&format!("wheel --image {image} --torch 2.10")).ok().says("imported small");
+}
