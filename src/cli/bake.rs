@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::session::{self, Session};
-use super::{definition, targets};
+use super::{definition, targets, watch};
 use crate::atomic;
 use crate::bakefile::{Bakefile, Fallback};
 use crate::environment::Environment;
@@ -75,6 +75,10 @@ struct Running {
     #[arg(long)]
     dry_run: bool,
 
+    /// Build and test again whenever a file is saved, until Ctrl-C
+    #[arg(long)]
+    watch: bool,
+
     /// Leave a target alone if all that it read is unchanged [default: true for `matrix`]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     skip_unchanged: Option<bool>,
@@ -128,6 +132,11 @@ pub fn build(
     environment: &Environment,
 ) -> Result<ExitCode> {
     let Args { definition, running, session, reports } = args;
+    let report_paths = reports.wanted().map(|(path, _)| path).chain(&reports.metadata_file);
+    let report_paths = Vec::from_iter(report_paths.cloned());
+    if running.watch && !watch::is_watched(environment) {
+        return watch::run(&bakefile, &definition.files, &report_paths, environment);
+    }
     let execution = match flavour {
         Flavour::Bake => Execution::FailFast,
         Flavour::Matrix => Execution::DeferError,
@@ -145,12 +154,7 @@ pub fn build(
         execution: running.execution.unwrap_or(execution),
         step_limit: running.jobs.map(NonZeroUsize::get),
         skip_unchanged: running.skip_unchanged.unwrap_or(flavour == Flavour::Matrix),
-        reports: reports
-            .wanted()
-            .map(|(path, _)| path)
-            .chain(&reports.metadata_file)
-            .cloned()
-            .collect(),
+        reports: report_paths,
         targets: targets.clone(),
     };
     let session = Session::new(session, environment)?;

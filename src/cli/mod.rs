@@ -15,6 +15,7 @@ mod plugin;
 mod session;
 mod shell;
 mod targets;
+mod watch;
 mod wheel;
 mod why;
 

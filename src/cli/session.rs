@@ -21,7 +21,7 @@ use crate::store::{CacheSpec, Retention, SharedCaches, Store};
 use crate::ui::{self, Mode, Progress, summary};
 use crate::units;
 
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 const DEFAULT_STORE_SIZE: u64 = 50 << 30;
 
 #[derive(clap::Args)]

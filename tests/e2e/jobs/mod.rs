@@ -9,6 +9,7 @@ mod kept_state;
 mod outputs_and_inputs;
 mod scheduling;
 mod stale_hits;
+mod watch;
 
 use std::path::Path;
 
