@@ -47,7 +47,7 @@ install_conda_tools() {
 install_test_tools() {
   debian_packages \
     busybox-static docker-registry iproute2 mmdebstrap openssh-client openssl socat \
-    binutils g++ gcc git patch python3 time bzip2 xz-utils zip zstd linux-perf \
+    binutils ccache g++ gcc git patch python3 time bzip2 xz-utils zip zstd linux-perf \
     clang-22 clang-tools-22 lld-22 llvm-22 g++-aarch64-linux-gnu qemu-user
   conda_tools tools "docker-buildx mypy ruff shellcheck twine uv wheel" \
     docker-buildx=0.34.1 mypy ruff shellcheck twine uv wheel python=3.11

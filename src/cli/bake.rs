@@ -75,6 +75,10 @@ struct Running {
     #[arg(long)]
     dry_run: bool,
 
+    /// Compile every file, also in jobs that have `compile-cache`
+    #[arg(long)]
+    no_compile_cache: bool,
+
     /// Build and test again whenever a file is saved, until Ctrl-C
     #[arg(long)]
     watch: bool,
@@ -154,6 +158,7 @@ pub fn build(
         execution: running.execution.unwrap_or(execution),
         step_limit: running.jobs.map(NonZeroUsize::get),
         skip_unchanged: running.skip_unchanged.unwrap_or(flavour == Flavour::Matrix),
+        compile_cache: !running.no_compile_cache,
         reports: report_paths,
         targets: targets.clone(),
     };

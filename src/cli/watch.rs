@@ -54,9 +54,11 @@ pub fn run(
     block_on(async {
         let mut interrupts = signal(SignalKind::interrupt())?;
         let mut terminations = signal(SignalKind::terminate())?;
-        let mut stop = async || tokio::select! {
-            _ = interrupts.recv() => Signal::INT,
-            _ = terminations.recv() => Signal::TERM,
+        let mut stop = async || {
+            tokio::select! {
+                _ = interrupts.recv() => Signal::INT,
+                _ = terminations.recv() => Signal::TERM,
+            }
         };
         let mut files = watched.snapshot();
         loop {
@@ -128,14 +130,16 @@ impl Watched {
         }
 
         let roots = BTreeSet::from_iter(read.into_iter().map(real));
-        let below = |folder: PathBuf| -> IsOutput { Box::new(move |path| path.starts_with(&folder)) };
+        let below =
+            |folder: PathBuf| -> IsOutput { Box::new(move |path| path.starts_with(&folder)) };
         let mut outputs = Vec::from_iter(written.into_iter().map(|path| below(real(path))));
         for destination in &bakefile.paths.destinations {
             let (folder, matches) = (destination.path.clone(), destination.matcher());
             // Otherwise its outputs cannot be told from the sources among them.
             if destination.names_its_files() || !real(Path::new(".")).starts_with(&folder) {
                 outputs.push(Box::new(move |path| {
-                    path.strip_prefix(&folder).is_ok_and(|inside| matches(&inside.to_string_lossy()))
+                    path.strip_prefix(&folder)
+                        .is_ok_and(|inside| matches(&inside.to_string_lossy()))
                 }));
             }
         }

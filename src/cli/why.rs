@@ -10,8 +10,8 @@ use super::session::{self, Session};
 use crate::bakefile::Fallback;
 use crate::environment::Environment;
 use crate::plan::Plan;
-use crate::steps::{Options, Purpose};
-use crate::ui::{self, summary};
+use crate::steps::{Options, Purpose, last_compiles};
+use crate::ui::{self, compiles, summary};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -34,5 +34,12 @@ pub fn run(args: Args, environment: &Environment) -> Result<ExitCode> {
     let session = Session::new(args.session, &environment)?;
     let finished = session.run(Plan::new(bakefile, &[], &[])?, Options::new(Purpose::DryRun))?;
     ui::print(summary::dry_run(&finished.outcomes()))?;
+    let store = session::open_store(&environment)?.for_dry_run();
+    for job in finished.outcomes().iter().filter(|outcome| outcome.kind == "job") {
+        let compiled = last_compiles(&store, environment.working_dir(), &job.name)?;
+        if !compiled.is_empty() {
+            ui::print(compiles::last_misses(&job.name, &compiled))?;
+        }
+    }
     Ok(finished.conclude())
 }

@@ -1,5 +1,6 @@
 //! What happens in a run, as data. Steps send it; `ui` draws it.
 
+mod compiles;
 mod lines;
 mod outcome;
 mod reporter;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+pub use self::compiles::{CacheOutcome, Compile};
 pub use self::lines::LineBuffer;
 pub use self::outcome::{Artifact, Failure, Outcome, Status};
 pub use self::reporter::{Reporter, log_tail};

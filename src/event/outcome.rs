@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::Compile;
 use crate::digest::Digest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -66,6 +67,8 @@ pub struct Outcome {
     pub artifacts: Vec<Artifact>,
     /// The bytes in its result.
     pub size: Option<u64>,
+    /// What went through its compile cache.
+    pub compiles: Vec<Compile>,
     pub failure: Option<Failure>,
 }
 

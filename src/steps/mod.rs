@@ -5,6 +5,7 @@
 //! waits for room, and publishes. `job/mod.rs` is the best place to start reading.
 
 mod artifact_checks;
+mod compile_cache;
 mod container;
 mod input_listing;
 mod job;
@@ -19,6 +20,7 @@ mod wheel;
 
 use anyhow::Result;
 
+pub use self::compile_cache::last_compiles;
 pub use self::job::Terminal;
 pub use self::run::{Execution, Options, Purpose, Setup, run};
 use self::step::{OrSkipped, Product, Step};

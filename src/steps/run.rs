@@ -46,6 +46,8 @@ pub struct Options {
     pub execution: Execution,
     pub step_limit: Option<usize>,
     pub skip_unchanged: bool,
+    /// False if no job may use its `compile-cache`.
+    pub compile_cache: bool,
     /// Files that vbake itself writes, which are therefore no job's input.
     pub reports: Vec<PathBuf>,
     pub targets: target::Settings,
@@ -56,7 +58,15 @@ impl Options {
     pub fn new(purpose: Purpose) -> Self {
         let execution = Execution::DeferError;
         let (reports, targets) = Default::default();
-        Self { purpose, execution, step_limit: None, skip_unchanged: true, reports, targets }
+        Self {
+            purpose,
+            execution,
+            step_limit: None,
+            skip_unchanged: true,
+            compile_cache: true,
+            reports,
+            targets,
+        }
     }
 }
 

@@ -7,10 +7,10 @@
 mod blobs;
 mod history;
 mod key_parts;
-mod registration;
 mod lock;
 mod prune;
 mod records;
+mod registration;
 mod sent;
 mod shared;
 
@@ -23,10 +23,10 @@ use anyhow::{Context, Result, bail};
 
 pub use self::history::{History, JobLimit, Ledger, Published};
 pub use self::key_parts::KeyParts;
-use self::registration::Registration;
 pub use self::lock::Lock;
 pub use self::prune::Retention;
 pub use self::records::{Lookup, Stored};
+use self::registration::Registration;
 pub use self::shared::{CacheSpec, Existing, SharedCaches};
 use crate::atomic;
 use crate::digest::Digest;

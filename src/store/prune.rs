@@ -84,12 +84,16 @@ impl Store {
         let blobs_by_record =
             records.iter().map(|record| self.blobs_of(record)).collect::<Result<Vec<_>>>()?;
         let mut reference_counts: HashMap<&Path, usize> = HashMap::new();
-        blobs_by_record.iter().flatten().for_each(|blob| *reference_counts.entry(blob).or_default() += 1);
+        blobs_by_record
+            .iter()
+            .flatten()
+            .for_each(|blob| *reference_counts.entry(blob).or_default() += 1);
         let idle_blobs: HashMap<&Path, &Item> =
             blobs.iter().filter(|blob| is_idle(blob)).map(|blob| (&*blob.path, blob)).collect();
 
         let mut size = before;
-        for orphan in idle_blobs.values().filter(|blob| !reference_counts.contains_key(&*blob.path)) {
+        for orphan in idle_blobs.values().filter(|blob| !reference_counts.contains_key(&*blob.path))
+        {
             size -= remove(orphan)?;
         }
         for (record, held) in records.iter().zip(&blobs_by_record) {
@@ -98,7 +102,8 @@ impl Store {
             }
             size -= remove(record)?;
             for blob in held {
-                let left = reference_counts.entry(blob).and_modify(|count| *count -= 1).or_default();
+                let left =
+                    reference_counts.entry(blob).and_modify(|count| *count -= 1).or_default();
                 if let (0, Some(orphan)) = (*left, idle_blobs.get(&**blob)) {
                     size -= remove(orphan)?;
                 }

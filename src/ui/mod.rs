@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod checklist;
+pub mod compiles;
 mod live;
 pub mod log;
 mod message;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use super::compiles;
 use super::message::{note, render_error};
 use super::table::table;
 use super::text::{colour, dim, printable, tally};
@@ -23,6 +24,9 @@ pub fn grid(outcomes: &[&Outcome], elapsed: Duration) {
 
 /// How many steps ended in each way, and the wheels that were written.
 pub fn totals(outcomes: &[&Outcome], elapsed: Duration) {
+    if let Some(line) = compiles::summary(outcomes) {
+        note(&line);
+    }
     note(&format!("{} in {}", tally(outcomes), units::duration(elapsed)));
     let wheels = outcomes.iter().filter(|outcome| outcome.kind == "wheel");
     for file in wheels.flat_map(|wheel| &wheel.artifacts) {

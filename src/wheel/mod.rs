@@ -18,7 +18,7 @@ mod requirement;
 mod tag;
 mod tagging;
 
-pub use archive::{DEFAULT_LEVEL, Index, Packing, Written};
+pub use archive::{Archive, DEFAULT_LEVEL, Index, Packing, Written};
 pub use assemble::{Additions, Assembly, BaseContents};
 pub use audit::{Audit, audit};
 pub use base::unpack_base;

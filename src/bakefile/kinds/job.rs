@@ -37,6 +37,7 @@ schema! {
         "artifacts" => artifacts: Vec<Artifact>,
         "variant" => variant: JobVariant,
         "caches" => caches: Vec<CacheMount>,
+        "compile-cache" => compile_cache: bool,
         "mounts" => mounts: Vec<Mount>,
         "devices" => devices: Vec<Device>,
         "fingerprint".printed(escaped) => fingerprint: Option<String>,
@@ -93,6 +94,8 @@ impl Job {
             job.secrets.iter().all(is_file_name),
             "has an `id` that is not a file name",
         )?;
+        let has_image = !job.compile_cache || job.container.is_none();
+        settings.require("compile-cache", has_image, "needs `image`, and not `container`")?;
         settings.require("timeout", job.timeout != Some(Duration::ZERO), "must be above zero")?;
         Ok(job)
     }

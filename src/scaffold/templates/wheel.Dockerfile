@@ -45,7 +45,12 @@ RUN --mount=type=tmpfs,target=/tmp/mamba \
       "pytorch=${TORCH:?}.*=cpu_generic*" numpy \
  && python3 -c 'import torch.utils.cpp_extension'
 
+FROM compiler AS ccache
+RUN --mount=type=tmpfs,target=/tmp/mamba conda-forge /opt/ccache ccache=4.14
+
 FROM torch-from-${TORCH_FROM}
+COPY --from=ccache /opt/ccache /opt/ccache
+RUN ln -s /opt/ccache/bin/ccache /usr/local/bin/
 ARG SYSTEM_PACKAGES
 ENV CPATH=/opt/system/include LIBRARY_PATH=/opt/system/lib \
     CMAKE_PREFIX_PATH=/opt/system PKG_CONFIG_PATH=/opt/system/lib/pkgconfig

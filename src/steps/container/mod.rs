@@ -10,4 +10,4 @@ pub use self::output::run_logged;
 pub use self::request::{
     CORE_VARIABLES, ContainerRequest, ContainerSource, RunningContainer, never_fits,
 };
-pub use self::upload::{FileSet, now, upload, upload_dated};
+pub use self::upload::{FileSet, now, upload, upload_dated, upload_into};

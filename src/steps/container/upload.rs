@@ -53,16 +53,27 @@ pub async fn upload_dated(
     sets: Vec<FileSet>,
     modified: u64,
 ) -> Result<()> {
+    upload_into(store, container, container.workdir(), sets, modified).await
+}
+
+/// As [`upload_dated`], into any `folder` that exists.
+pub async fn upload_into(
+    store: &Arc<Store>,
+    container: &dyn Container,
+    folder: &str,
+    sets: Vec<FileSet>,
+    modified: u64,
+) -> Result<()> {
     if sets.iter().all(|set| set.files.is_empty()) {
         return Ok(());
     }
-    sets.iter().try_for_each(|set| refuse_host_folders(container, &set.files))?;
+    sets.iter().try_for_each(|set| refuse_host_folders(container, folder, &set.files))?;
     let (sending, receiving) = tokio::io::duplex(BUFFER);
     let sending = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(sending));
     let (store, owner) = (store.clone(), container.owner());
     let packing = blocking(move || Ok(pack(&store, &sets, owner, modified, sending)));
     let tar = ReaderStream::with_capacity(receiving, BUFFER).boxed();
-    let (packed, sent) = tokio::join!(packing, container.upload(container.workdir(), tar));
+    let (packed, sent) = tokio::join!(packing, container.upload(folder, tar));
     match packed? {
         // The engine hung up, and its own reason is the better one.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => sent.and(Err(error.into())),
@@ -71,9 +82,9 @@ pub async fn upload_dated(
 }
 
 /// Copying into a mount would overwrite the user's own files.
-fn refuse_host_folders(container: &dyn Container, files: &Tree) -> Result<(), Problem> {
+fn refuse_host_folders(container: &dyn Container, top: &str, files: &Tree) -> Result<(), Problem> {
     for folder in container.host_folders() {
-        let mut paths = files.iter().map(|(path, _)| Path::new(container.workdir()).join(path));
+        let mut paths = files.iter().map(|(path, _)| Path::new(top).join(path));
         if let Some(path) = paths.find(|path| path.starts_with(folder)) {
             let message =
                 format!("`{}` would be copied into the mounted folder `{folder}`", path.display());

@@ -14,9 +14,20 @@ const METHOD: &str = "job 1";
 
 /// The attributes that cannot change a result, or that enter the key by their content. Any other,
 /// and so any new one, is part of the key.
-const OUTSIDE_THE_KEY: [&str; 12] = [
-    "image", "context", "inputs", "needs", "secret", "caches", "dest", "cpus", "memory", "disk",
-    "timeout", "retries",
+const OUTSIDE_THE_KEY: [&str; 13] = [
+    "image",
+    "context",
+    "inputs",
+    "needs",
+    "secret",
+    "caches",
+    "dest",
+    "cpus",
+    "memory",
+    "disk",
+    "timeout",
+    "retries",
+    "compile-cache",
 ];
 
 pub(super) fn parts(

@@ -20,6 +20,7 @@ pub use self::preflight::refuse_impossible;
 use self::retries::Retries;
 pub use self::shell::Terminal;
 use super::artifact_checks::{Checks, Facts};
+use super::compile_cache::{self, CompileCache};
 use super::container::ContainerRequest;
 use super::step::{CacheLookup, OrSkipped, Step, or_skip};
 use crate::bakefile::Job;
@@ -57,6 +58,7 @@ pub async fn run(step: &Step, job: &Job) -> Result<OrSkipped<JobProduct>> {
         CacheLookup::Miss(miss) => {
             // Run, and check the artifacts while the container is there to be asked.
             let mut retries = Retries::new(step, job, &request)?;
+            retries.request.spec.caches.extend(compile_cache::volume(step, job));
             let (built, fingerprint_before) = loop {
                 let attempt = retries.request.with_container(step, async |running| {
                     let container = &*running.container;
@@ -64,7 +66,11 @@ pub async fn run(step: &Step, job: &Job) -> Result<OrSkipped<JobProduct>> {
                     let fingerprint_before = fingerprint::take_in(job, container).await?;
                     let _workdir_lock = inputs.copy_in(step, job, container).await?;
                     let checks = Checks::begin(step, job, &request.source, container).await?;
-                    if let Err(failure) = script::run(step, job, &running, &retries.lines).await? {
+                    let cache = CompileCache::begin(step, job, &request.source, container).await?;
+                    let ran = script::run(step, job, &running, cache.variables(), &retries.lines);
+                    let ran = ran.await?;
+                    cache.end().await?;
+                    if let Err(failure) = ran {
                         return Ok(Err(failure));
                     }
                     let copied = artifacts::collect(step, container, &job.artifacts).await?;

@@ -25,13 +25,14 @@ pub(super) async fn run(
     step: &Step,
     job: &Job,
     running: &RunningContainer,
+    env: Vec<(String, String)>,
     lines: &LineBuffer,
 ) -> Result<Result<(), ScriptFailure>> {
     let container = &*running.container;
     step.reporter.activity("running");
     let peak = AtomicU64::new(0);
     let code = tokio::select! {
-        code = run_logged(step, container, command(job, &job.run), lines, "") => code?,
+        code = run_logged(step, container, Command { env, ..command(job, &job.run) }, lines, "") => code?,
         never = sample_memory(container, &peak) => match never {},
         () = tokio::time::sleep(job.timeout.unwrap_or(Duration::MAX)) => {
             let limit = units::duration(job.timeout.unwrap_or_default());

@@ -170,6 +170,7 @@ impl Step {
             log: state.log.clone().or_else(earlier_log),
             artifacts: state.artifacts.clone(),
             size: files.filter(|files| !files.is_empty()).map(|files| files.size()),
+            compiles: state.compiles.clone(),
             failure,
         }
     }

@@ -24,7 +24,7 @@ use crate::bakefile::{Bakefile, Definition};
 use crate::blocking::blocking;
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::event::{Artifact, Reporter, StepEvent};
+use crate::event::{Artifact, Compile, Reporter, StepEvent};
 use crate::files::Tree;
 use crate::fleet::Fleet;
 use crate::plan::{Intent, Node, Plan};
@@ -59,6 +59,7 @@ struct StepState {
     stage: Option<&'static str>,
     history: History,
     artifacts: Vec<Artifact>,
+    compiles: Vec<Compile>,
     deferred: Vec<Output>,
     error: Option<anyhow::Error>,
     log: Option<PathBuf>,
@@ -208,6 +209,11 @@ impl Step {
     /// Says how the step came to be cached.
     pub fn explain_hit(&self, reason: impl Into<String>) {
         self.state().hit_reason = Some(reason.into());
+    }
+
+    /// Adds to what the step's outcome says of its compile cache.
+    pub fn record_compiles(&self, compiles: Vec<Compile>) {
+        self.state().compiles.extend(compiles);
     }
 
     /// Names what the step is at, such as `push`, for the report of a failure.

@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::error::Fault;
-use crate::event::{Artifact, Outcome, Status};
+use crate::event::{Artifact, CacheOutcome, Compile, Outcome, Status};
+use crate::ui::compiles::count;
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -25,7 +26,31 @@ struct Step<'a> {
     log: Option<Cow<'a, str>>,
     artifacts: &'a [Artifact],
     #[serde(skip_serializing_if = "Option::is_none")]
+    compile_cache: Option<CompileCache<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<Failure<'a>>,
+}
+
+#[derive(Serialize)]
+struct CompileCache<'a> {
+    hits: usize,
+    misses: usize,
+    uncacheable: usize,
+    /// Slowest first.
+    files: Vec<&'a Compile>,
+}
+
+impl<'a> CompileCache<'a> {
+    fn of(compiles: &'a [Compile]) -> Option<Self> {
+        let mut files = Vec::from_iter(compiles);
+        files.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        (!files.is_empty()).then(|| Self {
+            hits: count(compiles, CacheOutcome::Hit),
+            misses: count(compiles, CacheOutcome::Miss),
+            uncacheable: count(compiles, CacheOutcome::Uncacheable),
+            files,
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -44,6 +69,7 @@ pub fn json(outcomes: &[&Outcome]) -> String {
             host: outcome.host.as_deref(),
             log: outcome.log.as_deref().map(Path::to_string_lossy),
             artifacts: &outcome.artifacts,
+            compile_cache: CompileCache::of(&outcome.compiles),
             failure: (outcome.failure.as_ref())
                 .map(|failure| Failure { stage: failure.stage, fault: Fault::of(&failure.error) }),
         };

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::last_lines;
 use crate::event::Outcome;
+use crate::ui::compiles;
 use crate::ui::summary::cells;
 use crate::ui::text::tally;
 use crate::units;
@@ -17,6 +18,7 @@ pub fn markdown(outcomes: &[&Outcome], elapsed: Duration) -> String {
         page +=
             &format!("| {} |\n", row.map(|cell| literal(&cell)).collect::<Vec<_>>().join(" | "));
     }
+    page.extend(compiles::summary(outcomes).map(|line| format!("\n{}\n", literal(&line))));
     for outcome in outcomes {
         let Some(failure) = outcome.failure.as_ref().filter(|it| !it.last_lines.is_empty()) else {
             continue;

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::{escape, last_lines};
 use crate::event::Outcome;
+use crate::ui::compiles;
 use crate::ui::text::tally;
 use crate::units;
 
 const STYLE: &str = include_str!("timeline.css");
+const SLOWEST_FILES: usize = 20;
 
 pub fn timeline(outcomes: &[&Outcome], elapsed: Duration) -> String {
     let path = critical_path(outcomes);
@@ -34,12 +36,13 @@ A thin line is time spent waiting for room.</p>
 <table>
 <tr><th>Step<th>Status<th class="time">Time<th><div class="axis">{ticks}</div><th>Reason
 {rows}</table>
-{failures}</html>
+{compiles}{failures}</html>
 "#,
         totals = tally(outcomes),
         elapsed = units::duration(elapsed),
         work = units::duration(work),
         names = names.join(" → "),
+        compiles = compile_cache(outcomes),
         failures = outcomes.iter().filter_map(|outcome| failure(outcome)).collect::<String>(),
     )
 }
@@ -77,6 +80,29 @@ fn row(outcomes: &[&Outcome], id: usize, is_critical: bool, elapsed: Duration) -
         host = escape(outcome.host.as_deref().unwrap_or_default()),
         name = escape(&outcome.name),
         reason = escape(&outcome.reason),
+    )
+}
+
+/// Each job's hits and misses, and the files that took longest.
+fn compile_cache(outcomes: &[&Outcome]) -> String {
+    let mut counts = String::new();
+    for job in outcomes.iter().filter(|outcome| !outcome.compiles.is_empty()) {
+        counts += &format!("<li>{}: {}\n", escape(&job.name), compiles::counts(&job.compiles));
+    }
+    if counts.is_empty() {
+        return counts;
+    }
+    let mut rows = String::new();
+    for (step, compile) in compiles::slowest(outcomes).into_iter().take(SLOWEST_FILES) {
+        let [step, file, reason] = [step, &compile.file, &compile.reason].map(escape);
+        let time = compiles::time(compile);
+        rows += &format!(
+            "<tr><td>{step}<td>{file}<td class=\"time\">{time}<td class=\"reason\">{reason}\n"
+        );
+    }
+    format!(
+        "<h2>Compile cache</h2>\n<ul>\n{counts}</ul>\n<table>\n\
+         <tr><th>Step<th>Slowest files<th class=\"time\">Time<th>Reason\n{rows}</table>\n"
     )
 }
 

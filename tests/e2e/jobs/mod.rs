@@ -3,6 +3,7 @@
 mod anywhere;
 mod caching;
 mod commands;
+mod compile_cache;
 mod docker_only;
 mod faults;
 mod kept_state;

@@ -224,7 +224,9 @@ fn a_library_left_in_the_checkout_is_compiled_again() {
            def get_ext_filename(self, name): return name.replace('.', '/') + '.so'\n\
          COMMANDS = {'build_ext': NoSuffix}",
     );
-    project.write("setup.cfg", "[build]\nbuild_lib = staged\n").write("staged/small/_C.so", "stale");
+    project
+        .write("setup.cfg", "[build]\nbuild_lib = staged\n")
+        .write("staged/small/_C.so", "stale");
     project.run(&command("")).ok().says("-c module.c").says("imported small");
 }
 
@@ -240,8 +242,26 @@ fn links_to_ccache_on_the_path_do_not_call_the_scripts_before_them() {
         IMAGES.replace("{torch}", "2.10")
     );
     let image = "localhost/vbake/stub-torch-ccache:2.10";
-    let target =
-        format!("target \"default\" {{\ndockerfile-inline = {dockerfile:?}\ntags = [{image:?}]\n}}");
+    let target = format!(
+        "target \"default\" {{\ndockerfile-inline = {dockerfile:?}\ntags = [{image:?}]\n}}"
+    );
     Project::with(target).on(&Engine::machine()).run("bake --load").ok();
     project.run(&format!("wheel --image {image} --torch 2.10")).ok().says("imported small");
+}
+
+#[test]
+fn the_wheel_is_the_same_with_and_without_the_compile_cache() {
+    let project = small("");
+    let module = format!("{MODULE}#include \"value.h\"\nint value(void) {{ return VALUE; }}\n");
+    project.write("module.c", module).write("value.h", "#define VALUE 1\n");
+    project.run(&command("")).ok().says("compile cache: 0 hits, 1 miss");
+    for (file, text, counts) in [
+        ("value.h", "#define VALUE 2\n", "0 hits, 1 miss"),
+        ("small/more.py", "", "1 hit, 0 misses"),
+    ] {
+        project.write(file, text).run(&command("")).ok().says(counts);
+        let cached = fs_err::read(project.path(wheel(&project))).unwrap();
+        project.run(&command("--no-compile-cache --rebuild torch210")).ok().never_says("hits");
+        assert!(cached == fs_err::read(project.path(wheel(&project))).unwrap(), "{file}");
+    }
 }

@@ -1,0 +1,51 @@
+"""Reads a preprocessor's output."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from state import settings
+
+MARKER = re.compile(rb'\n# (\d+) "(.*)"([ \d]*)(?=\n)')
+ENTERED = re.compile(rb'\n# \d+ "([^<].*)" 1\b')
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    text: bytes
+
+
+@cache
+def unquote(name: bytes) -> str:
+    def character(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else escape[1]
+
+    return os.fsdecode(re.sub(rb"\\([0-7]{3}|.)", character, name))
+
+
+def included_files(text: bytes) -> set[str]:
+    return set(map(unquote, set(ENTERED.findall(text))))
+
+
+def lines(text: bytes) -> Iterator[Line]:
+    """Each line that is not blank, with its place in the sources."""
+    parts = MARKER.split(b"\n" + text)
+    for start, name, body in zip(parts[1::4], parts[2::4], parts[4::4]):
+        file = unquote(name)
+        for number, line in enumerate(body.split(b"\n"), int(start) - 1):
+            if line and not line.isspace():
+                yield Line(file, number, line)
+
+
+@cache
+def is_own(path: str, source: str) -> bool:
+    """Whether a file belongs to the project that `source` does, and so is likely to be edited."""
+    path = os.path.abspath(path)
+    homes = (settings()["workdir"], os.path.dirname(os.path.abspath(source)))
+    is_installed = "/site-packages/" in path or "/dist-packages/" in path
+    return not is_installed and any(path.startswith(home.rstrip("/") + "/") for home in homes)
