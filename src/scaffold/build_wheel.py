@@ -101,7 +101,7 @@ def note_compiler_calls() -> None:
 
 
 def age_old_outputs() -> None:
-    """setuptools would pack a library from the user's checkout that is no older than its sources."""
+    """setuptools would pack a library from the checkout that is no older than its sources."""
     for folder, _, names in os.walk("project"):
         for name in filter(OUTPUT.search, names):
             os.utime(Path(folder, name), (YEAR_1980, YEAR_1980), follow_symlinks=False)

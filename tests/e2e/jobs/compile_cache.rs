@@ -7,7 +7,7 @@ use crate::harness::{DEBIAN, Engine, Project, Report};
 
 /// `check COMPILER ARGUMENT...` compiles through the cache and past it, and compares the objects.
 const CHECK: &str = r#"check() {
-  "$@" -o made.o && mv made.o cached.o && VBAKE_IN_COMPILER=1 "$@" -o made.o && cmp cached.o made.o
+  "$@" -o made.o; mv made.o cached.o; PATH=${PATH#*:} "$@" -o made.o; cmp cached.o made.o
 }"#;
 
 fn project(script: &str) -> Project {

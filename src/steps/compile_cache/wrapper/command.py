@@ -43,7 +43,7 @@ def parse(argv: list[str]) -> Command | None:
             dependency_flags.append(argument)
         elif argument[:3] in ("-MF", "-MT", "-MQ"):
             dependency_flags += [argument[:3], argument[3:] or next(arguments, "")]
-        elif argument in ("-include", "-imacros", "-D"):
+        elif re.fullmatch(r"-include|-imacros|-D|-X\w+", argument):
             flags += [argument, next(arguments, "")]
         elif SOURCE.fullmatch(argument):
             sources.append(argument)
@@ -55,7 +55,7 @@ def parse(argv: list[str]) -> Command | None:
         return None
     source, output = sources[0], (outputs or [Path(sources[0]).stem + ".o"])[0]
     is_probe = any(PROBE.search(str(Path(path).absolute())) for path in (source, output))
-    if is_probe or output in ("-", "/dev/null"):
+    if is_probe or output in ("-", "/dev/null") or output.endswith((".gch", ".pch")):
         return None
     if {"-MD", "-MMD"}.intersection(dependency_flags):
         if "-MF" not in dependency_flags:

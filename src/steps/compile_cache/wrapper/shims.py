@@ -18,7 +18,7 @@ COMPILER = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|(amd)?clang(\+\+)?)(-[\d.]+)?"
 # Unless one of these variables is set, builds find the toolkit by where its compiler is on PATH.
 TOOLKIT_VARIABLES = {"nvcc": ["CUDA_HOME", "CUDA_PATH"], "hipcc": ["ROCM_HOME", "ROCM_PATH"]}
 LAUNCHER = ROOT / "launcher"
-# Set for all that a compiler starts, such as the gcc under nvcc.
+# Set for all that a compiler starts, such as the gcc under nvcc. It holds `later_folders`.
 NESTED = "VBAKE_IN_COMPILER"
 
 
@@ -57,9 +57,13 @@ def install() -> dict[str, str]:
 
 def later_folders() -> list[str]:
     """PATH after the shims. Whatever is before them has had its turn, and may have called them."""
+    if NESTED in os.environ:
+        return os.environ[NESTED].split(os.pathsep)
     folders = os.get_exec_path()
-    if str(SHIMS) in folders:
-        folders = folders[folders.index(str(SHIMS)) :]
+    return without_shims(folders[folders.index(str(SHIMS)) :] if str(SHIMS) in folders else folders)
+
+
+def without_shims(folders: list[str]) -> list[str]:
     return [folder for folder in folders if folder != str(SHIMS)]
 
 
@@ -92,7 +96,9 @@ def run_call(arguments: list[str]) -> int:
     if Path(argv[0]).parent.parent == ROOT:  # The shim for CC or CXX, which knows the compiler.
         become(argv)
     is_nested = NESTED in os.environ
-    os.environ[NESTED] = "1"
+    os.environ[NESTED] = os.pathsep.join(later_folders())
+    # The compiler may itself be a wrapper, which runs the first other of its name on PATH.
+    os.environ["PATH"] = os.pathsep.join(without_shims(os.get_exec_path()))
     if not is_nested and {"-c", "-dc"}.intersection(argv):
         import cached
 
