@@ -3,7 +3,7 @@
 //! [`Graph`] owns the steps' states, and [`Slots`] the hosts' cores and memory. A step starts as
 //! soon as its dependencies have finished, and asks for a slot only if it finds work to do, so
 //! that a cached step never waits behind a running one. A [`Budget`] shares the hosts with other
-//! processes.
+//! processes. A running step can borrow the cores that fall idle: see [`Reservation::rebalance`].
 
 mod budget;
 mod demand;

@@ -194,7 +194,7 @@ impl SlotRequester {
         let mut wake = grace_ends;
         loop {
             if let Ok(placement) = tokio::time::timeout_at(wake.into(), &mut placed).await {
-                return Some(Reservation { placement: placement.ok()?, _request: request });
+                return Some(Reservation { placement: placement.ok()?, request });
             }
             // A grace ends by the clock, so someone who is waiting has to look.
             if !self.slots.lock().undecided.is_empty() {
@@ -213,7 +213,29 @@ impl SlotRequester {
 /// Room on a host, until it is dropped.
 pub struct Reservation {
     pub placement: Placement,
-    _request: Request,
+    request: Request,
+}
+
+impl Reservation {
+    /// How many cores an elastic step should use from now on, or nothing for no change. Once it
+    /// is back within its first share, it calls [`Self::return_loan`].
+    pub fn rebalance(&self, memory_per_core: u64) -> Option<usize> {
+        let state = &mut *self.request.slots.lock();
+        if !state.undecided.is_empty() && Instant::now() < state.grace_ends {
+            return None;
+        }
+        let _alone = state.budget.as_ref().and_then(Budget::lock);
+        state.pool.set_taken(&state.budget.as_ref().map(Budget::taken).unwrap_or_default());
+        let cores = state.pool.rebalance(self.request.id, memory_per_core);
+        if let Some(budget) = &mut state.budget {
+            budget.publish(&state.pool.shares(), false);
+        }
+        cores
+    }
+
+    pub fn return_loan(&self) {
+        self.request.slots.update(|state| state.pool.return_loan(self.request.id));
+    }
 }
 
 struct Request {

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::pool::{Placement, Pool};
+use super::pool::{Placement, Pool, RequestId};
 use super::*;
 
 const GIB: u64 = 1 << 30;
@@ -236,6 +236,76 @@ fn what_other_processes_have_taken_is_neither_given_nor_oversubscribed() {
     pool.set_taken(&[Resources::new(1.0, GIB)]);
     assert_eq!(pool.place(|_| Some(1))[0].1.cores, 3);
     assert_eq!(pool.shares(), [(Resources::new(3.0, GIB), None)]);
+}
+
+/// A host of eight cores, with `N` elastic steps that have just started.
+fn started<const N: usize>(memory: u64, step_limit: Option<usize>) -> (Pool, [RequestId; N]) {
+    let mut pool = Pool::new(step_limit);
+    pool.set_hosts([Some(Resources::new(8.0, memory))]);
+    let ids = std::array::from_fn(|step| pool.ask(step, Duration::ZERO, elastic()).unwrap());
+    assert_eq!(pool.place(|_| Some(N)).len(), N);
+    (pool, ids)
+}
+
+fn elastic() -> Demand {
+    Demand { hosts: vec![0], assumed: Resources::new(1.0, 0), ..Demand::default() }
+}
+
+#[test]
+fn running_steps_divide_the_cores_of_those_that_end() {
+    for step_limit in [None, Some(4)] {
+        let (mut pool, ids @ [a, b, c, d]) = started(64 * GIB, step_limit);
+        assert_eq!(ids.map(|id| pool.rebalance(id, GIB)), [Some(2); 4]);
+        pool.release(d);
+        assert_eq!([a, b, c].map(|id| pool.rebalance(id, GIB).unwrap()), [3, 3, 2]);
+        pool.release(a);
+        assert_eq!([b, c].map(|id| pool.rebalance(id, GIB).unwrap()), [4, 4]);
+        pool.release(b);
+        assert_eq!(pool.rebalance(c, GIB), Some(8));
+        pool.release(c);
+        assert_eq!(pool.shares(), [(Resources::default(), None)]);
+    }
+}
+
+#[test]
+fn a_loan_stays_within_the_memory_and_what_other_processes_leave() {
+    for (memory, taken, cores) in [
+        (12 * GIB, Resources::default(), 6),
+        (9 * GIB, Resources::default(), 4),
+        (16 * GIB, Resources::new(1.0, 0), 7),
+        (16 * GIB, Resources::new(0.0, 6 * GIB), 5),
+    ] {
+        let (mut pool, [long, short]) = started(memory, None);
+        pool.release(short);
+        pool.set_taken(&[taken]);
+        assert_eq!(pool.rebalance(long, 2 * GIB), Some(cores));
+        let reserved = Resources::new(cores as f64, (cores as u64 - 4) * 2 * GIB);
+        assert_eq!(pool.shares(), [(reserved, None)]);
+    }
+}
+
+#[test]
+fn a_loan_is_recalled_for_a_step_a_process_or_the_memory() {
+    let borrowing = || {
+        let (mut pool, [long, short]) = started(16 * GIB, None);
+        pool.release(short);
+        assert_eq!(pool.rebalance(long, GIB), Some(8));
+        (pool, long)
+    };
+    let (mut pool, long) = borrowing();
+    let late = pool.ask(2, Duration::ZERO, elastic()).unwrap();
+    assert_eq!((pool.rebalance(long, GIB), pool.place(|_| Some(2))), (Some(4), vec![]));
+    pool.return_loan(long);
+    assert_eq!(pool.place(|_| Some(2)), [(late, Placement { host: Some(0), cores: 4 })]);
+
+    let (mut pool, long) = borrowing();
+    pool.set_taken(&[Resources::new(1.0, 0)]);
+    assert_eq!(pool.rebalance(long, GIB), Some(4));
+
+    let (mut pool, long) = borrowing();
+    assert_eq!(pool.rebalance(long, 3 * GIB), Some(4));
+    pool.return_loan(long);
+    assert_eq!(pool.rebalance(long, 3 * GIB), Some(5));
 }
 
 #[test]

@@ -33,7 +33,7 @@ const LAST_COMPILES: &str = "compiles-1";
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("wrapper/", $name)))),*] };
 }
-const WRAPPER: [(&str, &str); 11] = sources![
+const WRAPPER: [(&str, &str); 12] = sources![
     "__main__.py",
     "cached.py",
     "command.py",
@@ -43,6 +43,7 @@ const WRAPPER: [(&str, &str); 11] = sources![
     "preprocessed.py",
     "reasons.py",
     "shims.py",
+    "slots.py",
     "state.py",
     "toolchain.py"
 ];
@@ -115,6 +116,11 @@ impl<'a> CompileCache<'a> {
 
     pub fn variables(&self) -> Vec<(String, String)> {
         self.variables.clone().into_iter().flatten().collect()
+    }
+
+    /// Lets `count` compilers run at once, and waits until no more do. False means that it cannot.
+    pub async fn set_slots(&self, count: usize) -> bool {
+        self.variables.is_some() && self.ask::<usize>(&["slots", &count.to_string()]).await.is_ok()
     }
 
     /// Reports what was compiled and keeps it, also after a script that failed.

@@ -8,6 +8,6 @@ mod upload;
 pub use self::download::{PathMapping, download};
 pub use self::output::run_logged;
 pub use self::request::{
-    CORE_VARIABLES, ContainerRequest, ContainerSource, RunningContainer, never_fits,
+    CORE_VARIABLES, ContainerRequest, ContainerSource, GrowableShare, RunningContainer, never_fits,
 };
 pub use self::upload::{FileSet, now, upload, upload_dated, upload_into};

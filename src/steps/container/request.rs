@@ -8,7 +8,7 @@ use crate::engine::docker::Existing;
 use crate::engine::host::{Capacity, Container, ContainerSpec, Creator, Image};
 use crate::error::{Fault, Problem};
 use crate::fleet::Fleet;
-use crate::schedule::{Demand, Resources};
+use crate::schedule::{Demand, Reservation, Resources};
 use crate::steps::step::Step;
 use crate::steps::target::Postponed;
 use crate::units;
@@ -42,6 +42,16 @@ pub struct RunningContainer {
     pub container: Box<dyn Container>,
     /// What `MAX_JOBS` was set to, unless the job sets it itself.
     pub compile_jobs: Option<usize>,
+    /// Set if it may use more cores as they fall idle.
+    pub growable: Option<GrowableShare>,
+}
+
+pub struct GrowableShare {
+    pub reservation: Arc<Reservation>,
+    /// What it starts with.
+    pub cores: usize,
+    pub host_cores: usize,
+    pub expected_memory: u64,
 }
 
 impl ContainerRequest {
@@ -90,8 +100,9 @@ impl ContainerRequest {
                 });
             };
             // A shell may stay open for hours, and would keep other processes waiting.
-            let _reservation = reservation.filter(|_| step.terminal().is_none());
-            let working = async { work(request.start(step, host, cores).await?).await };
+            let reservation = reservation.filter(|_| step.terminal().is_none()).map(Arc::new);
+            let working =
+                async { work(request.start(step, host, cores, reservation.clone()).await?).await };
             let error = match fleet.while_responsive(host, Box::pin(working)).await {
                 Err(error) if Fault::of(&error) == Fault::Unreachable => error,
                 outcome => return outcome,
@@ -124,7 +135,13 @@ impl ContainerRequest {
         Ok(Demand { hosts, preferred, oversubscribable, declared: self.declared, assumed })
     }
 
-    async fn start(&self, step: &Step, host: usize, share: usize) -> Result<RunningContainer> {
+    async fn start(
+        &self,
+        step: &Step,
+        host: usize,
+        share: usize,
+        reservation: Option<Arc<Reservation>>,
+    ) -> Result<RunningContainer> {
         let (fleet, store) = (step.fleet(), step.store());
         let engine = &fleet.hosts()[host];
         let usual = engine.usual_cores().filter(|_| self.declared.millicores == 0);
@@ -143,6 +160,20 @@ impl ContainerRequest {
         let unset: Vec<&str> = CORE_VARIABLES.into_iter().filter(is_unset).collect();
         spec.env.extend(unset.iter().map(|&name| (name.into(), cores.to_string())));
 
+        let host_cores = fleet.capacities().await?[host].as_ref().map_or(0, |it| it.cpus as usize);
+        // A declared `memory` is a limit too, which more compilers would run into.
+        let may_grow = self.declared == Resources::default()
+            && self.most_cores.is_none()
+            && unset == CORE_VARIABLES
+            && engine.allows_oversubscription()
+            && cores < host_cores;
+        let growable = reservation.filter(|_| may_grow).map(|reservation| GrowableShare {
+            reservation,
+            cores,
+            host_cores,
+            expected_memory: self.expected_memory,
+        });
+
         step.reporter.activity("starting its container");
         let container = match &self.source {
             ContainerSource::Image(image) => {
@@ -152,6 +183,7 @@ impl ContainerRequest {
         };
         Ok(RunningContainer {
             container,
+            growable,
             compile_jobs: unset.contains(&CORE_VARIABLES[0]).then_some(cores),
         })
     }

@@ -1,6 +1,7 @@
 //! A `job`: a script that runs in a container. [`run`] is its whole path.
 
 mod artifacts;
+mod cores;
 mod fingerprint;
 mod inputs;
 mod kept_folders;
@@ -67,8 +68,7 @@ pub async fn run(step: &Step, job: &Job) -> Result<OrSkipped<JobProduct>> {
                     let _workdir_lock = inputs.copy_in(step, job, container).await?;
                     let checks = Checks::begin(step, job, &request.source, container).await?;
                     let cache = CompileCache::begin(step, job, &request.source, container).await?;
-                    let ran = script::run(step, job, &running, cache.variables(), &retries.lines);
-                    let ran = ran.await?;
+                    let ran = script::run(step, job, &running, &cache, &retries.lines).await?;
                     cache.end().await?;
                     if let Err(failure) = ran {
                         return Ok(Err(failure));

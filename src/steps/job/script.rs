@@ -1,16 +1,16 @@
 //! Runs a job's script in its container, once.
 
-use std::convert::Infallible;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::cores::CoreMonitor;
 use crate::bakefile::Job;
 use crate::engine::capture::capture;
 use crate::engine::host::{Command, Container};
 use crate::error::Problem;
 use crate::event::LineBuffer;
+use crate::steps::compile_cache::CompileCache;
 use crate::steps::container::{RunningContainer, run_logged};
 use crate::steps::step::Step;
 use crate::units;
@@ -25,15 +25,17 @@ pub(super) async fn run(
     step: &Step,
     job: &Job,
     running: &RunningContainer,
-    env: Vec<(String, String)>,
+    cache: &CompileCache<'_>,
     lines: &LineBuffer,
 ) -> Result<Result<(), ScriptFailure>> {
     let container = &*running.container;
     step.reporter.activity("running");
-    let peak = AtomicU64::new(0);
+    let mut monitor = CoreMonitor::new(running, cache).await;
+    let env = [cache.variables(), monitor.variables()].concat();
+    let command = Command { env, ..command(job, &job.run) };
     let code = tokio::select! {
-        code = run_logged(step, container, Command { env, ..command(job, &job.run) }, lines, "") => code?,
-        never = sample_memory(container, &peak) => match never {},
+        code = run_logged(step, container, command, lines, "") => code?,
+        never = monitor.run(step.name()) => match never {},
         () = tokio::time::sleep(job.timeout.unwrap_or(Duration::MAX)) => {
             let limit = units::duration(job.timeout.unwrap_or_default());
             let problem = Problem::failed(format!("it timed out after {limit}"));
@@ -42,7 +44,8 @@ pub(super) async fn run(
         }
     };
     if code != 0 && container.ran_out_of_memory().await {
-        return Ok(Err(ScriptFailure::OutOfMemory { compile_jobs: running.compile_jobs }));
+        let compile_jobs = monitor.widened_jobs().or(running.compile_jobs);
+        return Ok(Err(ScriptFailure::OutOfMemory { compile_jobs }));
     }
     if code != 0 {
         let problem = Problem::failed(format!("its script ended with exit code {code}"));
@@ -51,7 +54,7 @@ pub(super) async fn run(
         return Ok(Err(ScriptFailure::Other(problem.hint(hint))));
     }
     step.update_history(|history| {
-        history.peak_memory = Some(peak.into_inner()).filter(|&peak| peak > 0)
+        history.peak_memory = Some(monitor.peak_memory).filter(|&peak| peak > 0)
     });
     Ok(Ok(()))
 }
@@ -82,11 +85,4 @@ async fn free_disk(container: &dyn Container, folder: &str) -> Result<u64> {
 
 pub(super) fn command(job: &Job, script: &str) -> Command {
     Command::new(job.shell.iter().map(String::as_str).chain([script]))
-}
-
-async fn sample_memory(container: &dyn Container, peak: &AtomicU64) -> Infallible {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        peak.fetch_max(container.memory_in_use().await.unwrap_or_default(), Ordering::Relaxed);
-    }
 }

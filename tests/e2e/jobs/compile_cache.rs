@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::harness::wheels::sh;
-use crate::harness::{DEBIAN, Engine, Project, Report};
+use crate::harness::{DEBIAN, Engine, Project, Report, unique};
 
 /// `check COMPILER ARGUMENT...` compiles through the cache and past it, and compares the objects.
 const CHECK: &str = r#"check() {
@@ -213,4 +213,47 @@ fn what_the_preprocessor_does_not_show_is_never_a_hit() {
     assert_eq!(wrapped(&project, script), expected);
     project.write("part.s", ".byte 2\n").write("two.h", "#pragma once\nint twice;\n");
     assert_eq!(wrapped(&project, script), expected);
+}
+
+/// `long` notes how many of its compilers run at once, first beside `short` and then alone.
+#[test]
+fn a_long_job_gets_the_cores_of_a_short_one_that_ends() {
+    let cores = Engine::machine().docker("info --format {{.NCPU}}").ok().stdout;
+    let cores: usize = cores.trim().parse().unwrap();
+    assert!(cores > 1, "there is no core to lend");
+    let project = Project::with(format!(
+        r#"job "j" {{
+             name = which
+             matrix = {{ which = ["long", "short"] }}
+             image = "{DEBIAN}"
+             compile-cache = true
+             caches = [{{ path = "/both", id = "{both}" }}]
+             timeout = "3m"
+             run = ". ./${{which}}.sh"
+             artifacts = ["counts"]
+           }}"#,
+        both = unique("both")
+    ));
+    let long = r#"mkdir running
+        install -m755 compiler /usr/local/bin/cc
+        most() { rm -f seen; make -s -j "$MAX_JOBS" $(seq -f %g.o "$MAX_JOBS"); sort -n seen | tail -1; }
+        until [ -e /both/started ]; do sleep 0.1; done
+        share=$(most)
+        touch /both/measured
+        until now=$(most); [ "$now" -gt "$share" ]; do :; done
+        echo "$MAX_JOBS $share" >counts"#;
+    let short = "touch counts /both/started; until [ -e /both/measured ]; do sleep 0.1; done";
+    let project = project.on(&Engine::machine());
+    project
+        .write("long.sh", long)
+        .write("short.sh", short)
+        .write("Makefile", "%.o:\n\tcc $@\n")
+        .write(
+            "compiler",
+            "#!/bin/sh\ntouch running/$1; sleep 2; ls running | wc -l >>seen; rm running/$1\n",
+        );
+    project.run("matrix long short").ok();
+    let halves = [cores / 2, cores.div_ceil(2)].map(|share| format!("{cores} {share}\n"));
+    let counts = project.read("out/long/counts");
+    assert!(halves.contains(&counts), "{counts}");
 }

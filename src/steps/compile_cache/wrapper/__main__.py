@@ -3,6 +3,7 @@
     vbake ─▶ begin                                  puts shims before the compilers
     build ─▶ shim ─▶ call ─▶ ccache ─▶ preprocess   unless ccache knows every file that is read
                                     ─▶ compile      on a miss
+    vbake ─▶ slots                                  changes how many calls may run at once
     vbake ─▶ end                                    reports, and drops old entries
 
 Modules are imported late, as this program starts for every call of a compiler.
@@ -14,6 +15,7 @@ import sys
 MODULES = {
     "begin": "job",
     "end": "job",
+    "slots": "slots",
     "call": "shims",
     "ninja": "shims",
     "preprocess": "cached",

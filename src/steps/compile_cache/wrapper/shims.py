@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import slots
 from state import ROOT, SCRATCH, SHIMS
 
 COMPILER = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|(amd)?clang(\+\+)?)(-[\d.]+)?")
@@ -99,6 +100,8 @@ def run_call(arguments: list[str]) -> int:
     os.environ[NESTED] = os.pathsep.join(later_folders())
     # The compiler may itself be a wrapper, which runs the first other of its name on PATH.
     os.environ["PATH"] = os.pathsep.join(without_shims(os.get_exec_path()))
+    if not is_nested:
+        slots.acquire()
     if not is_nested and {"-c", "-dc"}.intersection(argv):
         import cached
 

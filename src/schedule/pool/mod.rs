@@ -1,5 +1,7 @@
 //! Shares the hosts' cores and memory among requests, most urgent first. Pure: no clock, no tasks.
 
+mod lending;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::{Bound, Sub};
@@ -44,6 +46,12 @@ struct Machine {
 struct Allocation {
     resources: Resources,
     can_oversubscribe: bool,
+    /// The cores that an elastic step was given at its start.
+    share: Option<u64>,
+    /// The part of `resources` that it has borrowed since.
+    loan: Resources,
+    /// Known once it has asked for more cores.
+    memory_per_core: Option<u64>,
 }
 
 /// A host's part in one round of placing.
@@ -265,9 +273,14 @@ impl Pool {
         let can_oversubscribe = competitors.is_some() && demand.can_oversubscribe();
         let machine = &mut self.machines[index];
         machine.used = machine.used + need;
-        machine.held.insert(id, Allocation { resources: need, can_oversubscribe });
+        let cores = (millicores / 1000).max(1);
+        let share = (competitors.is_some() && demand.declared.millicores == 0).then_some(cores);
+        machine.held.insert(
+            id,
+            Allocation { resources: need, can_oversubscribe, share, ..Allocation::default() },
+        );
         rounds[index].spare = rounds[index].spare.map(|spare| spare - need);
-        Placement { host, cores: (millicores as usize / 1000).max(1) }
+        Placement { host, cores: cores as usize }
     }
 
     /// How many of `competitors` fall to `host`, when they are spread over the hosts by their size.
