@@ -9,9 +9,13 @@ mod scaffold;
 mod steps;
 mod ui;
 
+mod buildx;
 mod fleet;
 
+mod changes;
+mod download;
 mod patch;
+mod publish;
 mod schedule;
 
 mod event;

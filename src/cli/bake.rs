@@ -11,10 +11,11 @@ use super::session::{self, Session};
 use super::{definition, targets, watch};
 use crate::atomic;
 use crate::bakefile::{Bakefile, Fallback};
+use crate::buildx;
 use crate::environment::Environment;
 use crate::event::Outcome;
 use crate::plan::{Plan, Selector};
-use crate::steps::{Execution, Options, Purpose, target};
+use crate::steps::{Execution, Options, Purpose};
 use crate::ui::{self, report, summary};
 
 pub const BAKE_EXAMPLES: &str = "Examples:
@@ -145,11 +146,11 @@ pub fn build(
         Flavour::Bake => Execution::FailFast,
         Flavour::Matrix => Execution::DeferError,
     };
-    target::check_destinations(&bakefile, environment.working_dir())?;
-    let targets = target::Settings {
+    buildx::check_destinations(&bakefile, environment.working_dir())?;
+    let targets = buildx::Settings {
         wants_metadata: reports.metadata_file.is_some(),
         origin: definition.remote().map(|remote| remote.url),
-        ..target::Settings::default()
+        ..buildx::Settings::default()
     };
     let printed = bakefile.printed.clone();
     let plan = Plan::new(bakefile, &running.only, &running.rebuild)?;

@@ -8,13 +8,13 @@ use anyhow::Result;
 
 use super::session::{Hosts, store_limit};
 use super::{block_on, exit_code};
+use crate::buildx;
 use crate::engine::builder::Builder;
 use crate::engine::docker::DockerHost;
 use crate::engine::host::{Host, within};
 use crate::engine::{buildkit, connect};
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::steps::target;
 use crate::store::{FORMAT, Store};
 use crate::ui::checklist::Checklist;
 use crate::units;
@@ -89,7 +89,7 @@ async fn check_buildkit(
     deadline: Duration,
 ) -> Result<()> {
     let node = Builder::of_engine(docker.endpoint()).nodes.swap_remove(0);
-    let lacking = target::lacking(&buildkit::Client::new(node, deadline)).await?;
+    let lacking = buildx::lacking(&buildkit::Client::new(node, deadline)).await?;
     if lacking.is_empty() {
         list.pass("builder", "BuildKit, with several platforms, attestations and cache export");
     } else {

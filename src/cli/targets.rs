@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::{block_on, definition, session};
 use crate::bakefile::{self, Bakefile, Fallback, switch};
+use crate::buildx::{Answer, Fetched, Results, Settings, fetch_definition};
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::steps::target::{Answer, Fetched, Results, Settings, fetch_definition};
 use crate::{atomic, ui};
 
 /// Loads the definition, through the builder if the command line starts with an address.

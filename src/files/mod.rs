@@ -8,6 +8,7 @@ mod sent;
 mod stamp;
 mod tree;
 mod walk;
+mod walk_listing;
 
 pub use folder::{Content, Entry, Folder, Opener};
 pub use known::{KnownFiles, ListedFile};
@@ -17,5 +18,6 @@ pub use sent::{Listed, SentFiles, SentLog};
 pub use stamp::Stamp;
 pub use tree::{FileNode, Node, Tree};
 pub use walk::{Filter, WalkStamp, walk};
+pub use walk_listing::WalkListing;
 
 pub use crate::paths::clean_path;

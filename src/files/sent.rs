@@ -64,7 +64,7 @@ impl Listed {
         self.version != Version::Several && self.before.is_some()
     }
 
-    pub fn is_news(&self) -> bool {
+    pub fn needs_recording(&self) -> bool {
         self.before != Some(self.version)
     }
 }
@@ -75,7 +75,7 @@ impl SentFiles {
         Self { generation: fastrand::u64(1..), ..Self::default() }
     }
 
-    pub fn is_worn_out(&self) -> bool {
+    pub fn needs_new_generation(&self) -> bool {
         self.resent > MOST_RESENT || self.files.len() > 4 * self.longest_listing + SPARE_ENTRIES
     }
 
@@ -110,7 +110,7 @@ impl SentFiles {
 
     pub fn add(&mut self, listed: &[Listed]) {
         self.longest_listing = self.longest_listing.max(listed.len());
-        for file in listed.iter().filter(|file| file.is_news()) {
+        for file in listed.iter().filter(|file| file.needs_recording()) {
             let now = self.files.get(&file.compared).copied();
             // Another transfer may have noted the file since this one looked.
             let agrees = now == file.before || now == Some(file.version);

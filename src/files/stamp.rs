@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::folder::Entry;
+
 /// The coarsest clock of a file system in use.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 
@@ -24,6 +26,10 @@ impl Stamp {
             nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
             nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
         )
+    }
+
+    pub(super) fn of_entry(entry: &Entry) -> Self {
+        Self(entry.size, entry.inode.1, entry.modified, entry.changed)
     }
 
     pub(super) fn size(&self) -> u64 {

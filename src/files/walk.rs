@@ -51,7 +51,7 @@ impl Filter {
 pub struct WalkStamp {
     hashing: Hashing<io::Sink>,
     /// When a file last changed, in nanoseconds.
-    pub latest_change: i64,
+    pub(super) latest_change: i64,
 }
 
 impl Default for WalkStamp {

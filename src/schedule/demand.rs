@@ -55,6 +55,8 @@ pub struct Demand {
     pub declared: Resources,
     /// What stands in for anything undeclared. It is cut down to what a host has.
     pub assumed: Resources,
+    /// Without `-j`, how many of the steps that set this may run at once.
+    pub default_limit: Option<usize>,
 }
 
 impl Demand {

@@ -152,6 +152,19 @@ fn the_longest_path_starts_first() {
 }
 
 #[test]
+fn a_default_limit_holds_back_only_its_own_steps_and_yields_to_a_step_limit() {
+    for (step_limit, expected) in [(None, [0, 0, 10, 0]), (Some(4), [0; 4])] {
+        let mut workload = Workload::new(vec![Resources::new(8.0, GIB)], step_limit);
+        for id in 0..4 {
+            workload.add(vec![], 10, Resources::default());
+            workload.demands[id].default_limit = (id < 3).then_some(2);
+        }
+        let starts = Vec::from_iter(workload.simulate().iter().map(|stay| stay.began.as_secs()));
+        assert_eq!(starts, expected);
+    }
+}
+
+#[test]
 fn small_steps_fill_gaps_but_do_not_starve_a_large_one() {
     let mut workload = Workload::new(vec![Resources::new(4.0, GIB)], None);
     workload.add(vec![], 100, Resources::new(2.0, 0)).add(vec![], 90, Resources::new(3.0, 0));

@@ -1,6 +1,6 @@
 //! Lists a folder of the project for a job or a source, without what vbake has written there.
 //!
-//! A destination may hold sources too, so outputs are told apart file by file: by the ledgers, and
+//! A destination may hold sources too, so outputs are told apart file by file: by the indexes, and
 //! where those know nothing, by what the definition says that a step writes.
 
 use std::cell::LazyCell;
@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::project_files;
 use super::step::Step;
-use super::{project_files, publish};
 use crate::atomic::DRAFT_PREFIX;
 use crate::bakefile::{Destination, Writes};
 use crate::error::Problem;
 use crate::files::{Listing, Selection};
 use crate::paths::real_path;
-use crate::store::{Ledger, Published};
+use crate::publish;
+use crate::store::{OutputIndex, Published};
 
 /// Why a file gets a warning.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +61,7 @@ pub fn list(
     let current = destinations.iter().map(|it| &*it.path).collect();
     let mut filter =
         OutputFilter { step, root, selection: &selection, current, warnings: BTreeMap::new() };
-    // After the listing, as a file is in its ledger before it is in its place.
+    // After the listing, as a file is in its index before it is in its place.
     let published = filter.published(&listing, is_in_place)?;
     let mut outputs = HashSet::from_iter(mixed.iter().filter_map(|it| below(&it.path)));
     for (path, (folder, known)) in &published {
@@ -93,7 +94,7 @@ pub fn list(
     }
     let exports = whole.into_iter().filter(|it| it.writes == Writes::AnyFile);
     for (path, export) in BTreeMap::from_iter(exports.map(|it| (&it.path, it))) {
-        if let Some(path) = filter.first_source(path, path, &step.store().ledger(path)?) {
+        if let Some(path) = filter.first_source(path, path, &step.store().output_index(path)?) {
             filter.add_warning(Warning::Hidden, &path, &export.step);
         }
     }
@@ -107,23 +108,22 @@ fn relative(root: &Path, path: &Path) -> Option<String> {
 }
 
 impl OutputFilter<'_> {
-    /// What the ledgers know under the root, each with the folder of its ledger.
+    /// What the indexes know under the root, each with the folder of its index.
     fn published(
         &self,
         listing: &Listing,
         is_in_place: bool,
     ) -> Result<BTreeMap<String, (PathBuf, Published)>> {
         let (store, root) = (self.step.store(), self.root);
-        let has_ledger = store.ledger_index()?;
+        let has_index = store.indexed_folders()?;
         let inside = listing.folders().filter(|path| !path.is_empty());
         let around = root.ancestors().filter(|_| is_in_place).map(Path::to_owned);
-        let mut folders = Vec::from_iter(
-            around.chain(inside.map(|it| root.join(it))).filter(|it| has_ledger(it)),
-        );
+        let mut folders =
+            Vec::from_iter(around.chain(inside.map(|it| root.join(it))).filter(|it| has_index(it)));
         folders.sort();
         let mut published = BTreeMap::new();
         for folder in folders {
-            for (path, known) in store.ledger(&folder)? {
+            for (path, known) in store.output_index(&folder)? {
                 let path = relative(root, &folder.join(path));
                 published.extend(path.map(|path| (path, (folder.clone(), known))));
             }
@@ -188,11 +188,11 @@ impl OutputFilter<'_> {
     }
 
     /// A file in `folder` that would be an input, and that was not exported to `top`.
-    fn first_source(&self, folder: &Path, top: &Path, ledger: &Ledger) -> Option<String> {
+    fn first_source(&self, folder: &Path, top: &Path, index: &OutputIndex) -> Option<String> {
         let Selection { include, ignore, omit } = self.selection;
         folder.read_dir().ok()?.flatten().find_map(|child| {
             let (place, is_folder) = (child.path(), child.file_type().ok()?.is_dir());
-            if !is_folder && ledger.contains_key(&relative(top, &place)?) {
+            if !is_folder && index.contains_key(&relative(top, &place)?) {
                 return None;
             }
             let path = relative(self.root, &place)?;
@@ -201,10 +201,10 @@ impl OutputFilter<'_> {
                 return None;
             }
             if is_folder {
-                return self.first_source(&place, top, ledger);
+                return self.first_source(&place, top, index);
             }
-            // A target of this run may have put it there since the ledger was read.
-            let is_new = || self.step.claims().has(&place);
+            // A target of this run may have put it there since the index was read.
+            let is_new = || self.step.publisher().is_claimed(&place);
             ((include.is_empty() || include.matches(&path)) && !is_new()).then_some(path)
         })
     }

@@ -7,15 +7,15 @@
 mod artifact_checks;
 mod compile_cache;
 mod container;
+mod dest;
 mod input_listing;
 mod job;
 mod project_files;
-mod publish;
 mod run;
 mod secret;
 mod source;
 mod step;
-pub mod target;
+mod target;
 mod wheel;
 
 use anyhow::Result;

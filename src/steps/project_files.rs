@@ -1,40 +1,15 @@
-//! What steps share in reading the project: which files to pass over, and how to avoid
-//! hashing the rest twice.
+//! What steps share in reading the project: which files to pass over.
 
 use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-
 use super::step::Step;
 use crate::bakefile::{Destination, ProjectPaths, Writes};
-use crate::digest::Digest;
 use crate::error::Problem;
-use crate::files::{KnownFiles, Listing, Tree};
 use crate::paths::real_path;
 use crate::plan::Intent;
-use crate::store::Store;
 use crate::wheel::{Contents, Source};
-
-const STAMPS: &str = "stamps";
-
-/// Reads only the files that have changed since the listing named `id` was last hashed.
-pub fn hash_listing(store: &Store, id: Digest, listing: &Listing) -> Result<Tree> {
-    with_known_files(store, id, |known| listing.hash(known))
-}
-
-/// Lends `read` what it found out about files the last time under `id`, and keeps what it leaves.
-pub fn with_known_files<T>(
-    store: &Store,
-    id: Digest,
-    read: impl FnOnce(&mut KnownFiles) -> Result<T>,
-) -> Result<T> {
-    let mut known = store.note(STAMPS, id)?.unwrap_or_default();
-    let result = read(&mut known)?;
-    store.save_note(STAMPS, id, &known)?;
-    Ok(result)
-}
 
 /// What no step is given, wherever it lies: the secrets' files, and the store.
 pub fn withheld(step: &Step) -> Vec<PathBuf> {

@@ -10,13 +10,15 @@ use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::step::{Completion, Step};
-use super::{job, publish, target};
+use super::{job, target};
 use crate::bakefile::Kind;
+use crate::buildx;
 use crate::engine::connect::Hosts;
 use crate::environment::Environment;
 use crate::event::{Event, Events, Outcome, PlannedStep, StepEvent};
 use crate::fleet::Fleet;
 use crate::plan::{Intent, Node, Plan};
+use crate::publish::Publisher;
 use crate::schedule::{self, Ending, Graph, OnFailure, SlotRequester, Slots, Task, Worker};
 use crate::store::{History, SharedCaches, Store};
 
@@ -50,7 +52,7 @@ pub struct Options {
     pub compile_cache: bool,
     /// Files that vbake itself writes, which are therefore no job's input.
     pub reports: Vec<PathBuf>,
-    pub targets: target::Settings,
+    pub targets: buildx::Settings,
 }
 
 impl Options {
@@ -95,8 +97,8 @@ pub(super) struct Run {
     pub histories: Vec<History>,
     pub completions: Vec<OnceLock<Completion>>,
     pub scans: job::Scans,
-    pub claims: publish::Claims,
-    pub builders: target::Shared,
+    pub publisher: Arc<Publisher>,
+    pub targets: target::Shared,
 }
 
 /// Runs the plan until it ends or `interrupt` fires, and gives each step's outcome in plan order.
@@ -155,8 +157,8 @@ impl Run {
             began: Instant::now(),
             completions: histories.iter().map(|_| OnceLock::new()).collect(),
             scans: job::Scans::default(),
-            claims: publish::Claims::default(),
-            builders: target::Shared::default(),
+            publisher: Arc::new(Publisher::new(store.clone(), environment.working_dir())),
+            targets: target::Shared::default(),
             histories,
             slots,
             plan,

@@ -15,7 +15,7 @@ use crate::files::{Node, Stamp};
 
 pub(super) const LOGS: &str = "logs";
 const HISTORY: &str = "history";
-const LEDGERS: &str = "ledgers";
+const OUTPUT_INDEXES: &str = "ledgers";
 
 /// A step's last success in one project. It guides scheduling and explanations, never a key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub struct JobLimit {
 }
 
 /// What vbake has written into one folder, by relative path.
-pub type Ledger = BTreeMap<String, Published>;
+pub type OutputIndex = BTreeMap<String, Published>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Published {
@@ -72,21 +72,21 @@ impl Store {
         self.root.join(LOGS).join(format!("{readable}-{}.log", step_id(project, step).short()))
     }
 
-    pub fn ledger(&self, folder: &Path) -> Result<Ledger> {
-        Ok(records::read(&self.record_path(LEDGERS, path_id(folder)))?.unwrap_or_default())
+    pub fn output_index(&self, folder: &Path) -> Result<OutputIndex> {
+        Ok(records::read(&self.record_path(OUTPUT_INDEXES, path_id(folder)))?.unwrap_or_default())
     }
 
-    /// Tells whether a folder has a ledger at this moment, at no further cost for each.
-    pub fn ledger_index(&self) -> Result<impl Fn(&Path) -> bool + use<>> {
-        let found = absent_as_none(fs_err::read_dir(self.root.join(LEDGERS)))?;
+    /// Tells whether a folder has an index at this moment, at no further cost for each.
+    pub fn indexed_folders(&self) -> Result<impl Fn(&Path) -> bool + use<>> {
+        let found = absent_as_none(fs_err::read_dir(self.root.join(OUTPUT_INDEXES)))?;
         let id = |name: OsString| name.to_str()?.strip_suffix(".json")?.parse().ok();
         let ids = found.into_iter().flatten().flatten().filter_map(|entry| id(entry.file_name()));
         let ids: HashSet<Digest> = ids.collect();
         Ok(move |folder: &Path| ids.contains(&path_id(folder)))
     }
 
-    pub fn save_ledger(&self, folder: &Path, ledger: &Ledger) -> Result<()> {
-        self.write(&self.record_path(LEDGERS, path_id(folder)), ledger)
+    pub fn save_output_index(&self, folder: &Path, index: &OutputIndex) -> Result<()> {
+        self.write(&self.record_path(OUTPUT_INDEXES, path_id(folder)), index)
     }
 }
 

@@ -21,7 +21,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 
-pub use self::history::{History, JobLimit, Ledger, Published};
+pub use self::history::{History, JobLimit, OutputIndex, Published};
 pub use self::key_parts::KeyParts;
 pub use self::lock::Lock;
 pub use self::prune::Retention;

@@ -24,7 +24,7 @@ impl Store {
         let key = Digest::of_json(&(folder, self.identity()?));
         let _alone = self.lock_sent_logs()?;
         let generation = match self.note::<SentFiles>(TOPIC, key)? {
-            Some(sent) if !sent.is_worn_out() => sent.generation,
+            Some(sent) if !sent.needs_new_generation() => sent.generation,
             _ => {
                 let sent = SentFiles::new();
                 self.save_note(TOPIC, key, &sent).map(|()| sent.generation)?

@@ -9,8 +9,8 @@ use regex::Regex;
 const ROWS: &[&[&str]] = &[
     &["cli"],
     &["scaffold", "steps", "ui"],
-    &["fleet"],
-    &["patch", "schedule"],
+    &["buildx", "fleet"],
+    &["changes", "download", "patch", "publish", "schedule"],
     &["event", "store"],
     &["plan"],
     &["bakefile", "engine", "imagetools", "wheel"],

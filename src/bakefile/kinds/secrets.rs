@@ -117,6 +117,26 @@ impl Secret {
         self.src.as_deref().or(by_id.then(|| Path::new(&self.id)))
     }
 
+    /// Reads it from its variable, or else from its file.
+    pub fn value(&self, environment: &Environment) -> Result<Vec<u8>, Problem> {
+        /// The most that BuildKit takes.
+        const LARGEST: u64 = 500 << 10;
+        let refusal = |cause: String| {
+            Problem::invalid(format!("cannot read the secret `{}`: {cause}", self.id))
+                .hint("give it a file as `src`, or a variable as `env`")
+        };
+        let Some(path) = self.file(environment).filter(|_| self.env.is_none()) else {
+            let name = self.env.as_deref().unwrap_or(&self.id);
+            let value = environment.get(name).map(Into::into);
+            return value.ok_or_else(|| refusal(format!("{name} is not set")));
+        };
+        let path = environment.working_dir().join(path);
+        if path.metadata().is_ok_and(|metadata| metadata.len() > LARGEST) {
+            return Err(refusal(format!("it is larger than {}", crate::units::size(LARGEST))));
+        }
+        fs_err::read(path).map_err(|error| refusal(error.to_string()))
+    }
+
     pub(super) fn check(&self, environment: &Environment) -> Parsed<()> {
         let Some(path) = self.file(environment) else { return Ok(()) };
         environment.working_dir().join(path).metadata().map(drop).map_err(|error| {

@@ -66,7 +66,7 @@ pub struct Build {
     ending: Ending,
     watching: Option<AbortOnDropHandle<()>>,
     /// The first operation that failed, as the status tells.
-    culprit: Arc<OnceLock<Vertex>>,
+    failed_vertex: Arc<OnceLock<Vertex>>,
 }
 
 impl Build {
@@ -75,7 +75,7 @@ impl Build {
         connection: Arc<Connection>,
         session: &str,
         request: &Request,
-        delivery: &Exports,
+        exports: &Exports,
     ) -> Self {
         let id = super::fresh_id();
         let mut frontend = request.clone();
@@ -84,7 +84,7 @@ impl Build {
             let imports = serde_json::Value::from_iter(request.cache_imports.iter().map(entry));
             frontend.options.insert("cache-imports".into(), imports.to_string());
         }
-        let first = delivery.exporters.first().cloned().unwrap_or_default();
+        let first = exports.exporters.first().cloned().unwrap_or_default();
         let solve = wire::Solve {
             id: id.clone(),
             first_exporter: first.kind,
@@ -92,12 +92,12 @@ impl Build {
             session: session.into(),
             options: frontend.options.clone(),
             cache: wire::Caches {
-                exports: delivery.cache_exports.clone(),
+                exports: exports.cache_exports.clone(),
                 imports: request.cache_imports.clone(),
             },
             entitlements: request.entitlements.clone(),
-            internal: delivery.internal,
-            exporters: delivery.exporters.clone(),
+            internal: exports.internal,
+            exporters: exports.exporters.clone(),
         };
         let solving = AbortOnDropHandle::new(tokio::spawn(run(connection.clone(), solve)));
         let ending = solving.map(|joined| {
@@ -111,7 +111,7 @@ impl Build {
             frontend,
             ending,
             watching: None,
-            culprit: Arc::default(),
+            failed_vertex: Arc::default(),
         }
     }
 
@@ -123,10 +123,10 @@ impl Build {
     pub fn watch(&mut self, watcher: mpsc::Sender<Status>) {
         let (connection, id, ending) =
             (self.connection.clone(), self.id.clone(), self.ending.clone());
-        let culprit = self.culprit.clone();
+        let failed_vertex = self.failed_vertex.clone();
         self.watching = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             while let Err(status) =
-                relay_status(&connection, &id, &ending, &watcher, &culprit).await
+                relay_status(&connection, &id, &ending, &watcher, &failed_vertex).await
             {
                 if ErrorClass::of_buildkit(&status) != ErrorClass::Transient
                     || ending.peek().is_some()
@@ -174,13 +174,13 @@ impl Build {
 
     /// Adds the stage that failed and, since Docker 20.10 does not say it, the line.
     fn locate(&self, mut problem: Problem, solved: &Solved) -> Problem {
-        let Some(culprit) = self.culprit.get() else { return problem };
+        let Some(failed_vertex) = self.failed_vertex.get() else { return problem };
         if let Some((stage, _)) =
-            culprit.name.split_once("] ").filter(|(stage, _)| stage.starts_with('['))
+            failed_vertex.name.split_once("] ").filter(|(stage, _)| stage.starts_with('['))
         {
             problem.message = format!("{stage}] {}", problem.message);
         }
-        problem.at(solved.place_of(&culprit.digest))
+        problem.at(solved.place_of(&failed_vertex.digest))
     }
 
     async fn evaluate_one(&self, id: &str, definition: &Bytes) -> Result<(), tonic::Status> {
@@ -294,7 +294,7 @@ async fn relay_status(
     id: &str,
     ending: &Ending,
     watcher: &mpsc::Sender<Status>,
-    culprit: &OnceLock<Vertex>,
+    failed_vertex: &OnceLock<Vertex>,
 ) -> Result<(), tonic::Status> {
     let request = tonic::Request::new(proto::StatusRequest { r#ref: id.into() });
     let updates = connection.subscribe("/moby.buildkit.v1.Control/Status", request);
@@ -307,7 +307,7 @@ async fn relay_status(
         };
         let Some(status) = update.map(Status::from) else { return Ok(()) };
         if let Some(failed) = status.vertices.iter().find(|vertex| vertex.has_failed()) {
-            culprit.get_or_init(|| failed.clone());
+            failed_vertex.get_or_init(|| failed.clone());
         }
         let _ = watcher.send(status).await;
     }

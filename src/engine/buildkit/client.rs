@@ -101,9 +101,9 @@ impl Client {
         &self,
         session: &Session,
         request: &Request,
-        delivery: &Exports,
+        exports: &Exports,
     ) -> Result<Build> {
-        Ok(Build::open(&self.name, self.connection().await?, session.id(), request, delivery))
+        Ok(Build::open(&self.name, self.connection().await?, session.id(), request, exports))
     }
 
     /// Ends only when the daemon leaves a question unanswered for too long.
@@ -132,8 +132,8 @@ impl Client {
         connections.retain(|connection| !connection.is_closed());
         // buildkitd has no such limit, and behind a balancer a second connection could reach another.
         let limit = if self.node.engine().is_some() { USERS_PER_CONNECTION } else { usize::MAX };
-        if let Some(roomy) = connections.iter().find(|held| Arc::strong_count(held) <= limit) {
-            return Ok(roomy.clone());
+        if let Some(usable) = connections.iter().find(|held| Arc::strong_count(held) <= limit) {
+            return Ok(usable.clone());
         }
         let stream = match self.node.engine() {
             Some(_) => tokio::time::timeout(self.deadline, self.node.dial())

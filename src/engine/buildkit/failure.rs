@@ -6,7 +6,7 @@ use bollard_buildkit_proto::google::rpc;
 use prost::Message;
 use serde::Deserialize;
 
-use super::status::{Lines, SourceText};
+use super::status::{LineRange, SourceText};
 use crate::error::{Place, Problem, SourceFile};
 use crate::network::ErrorClass;
 
@@ -23,12 +23,12 @@ const WRAPPERS: [&str; 5] = [
 struct Source {
     info: SourceText,
     #[serde(default)]
-    ranges: Vec<Lines>,
+    ranges: Vec<LineRange>,
 }
 
 impl SourceText {
     /// The whole lines that `ranges` cover.
-    pub fn place(&self, ranges: &[Lines]) -> Option<Place> {
+    pub fn place(&self, ranges: &[LineRange]) -> Option<Place> {
         let first = ranges.iter().map(|range| range.start.line).min()?.max(1);
         let last = ranges.iter().map(|range| range.end.line).max()?.max(first);
         let text = self.data.text();
@@ -58,7 +58,7 @@ pub fn explain(status: &tonic::Status, builder: &str) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use super::super::status::{Base64, Line};
+    use super::super::status::{Base64, Position};
     use super::*;
 
     #[test]
@@ -66,7 +66,7 @@ mod tests {
         let data = Base64(b"FROM a\r\nRUN b \\\n  c\n".into());
         let source = SourceText { data, ..SourceText::default() };
         let covered = |start, end| {
-            let lines = Lines { start: Line { line: start }, end: Line { line: end } };
+            let lines = LineRange { start: Position { line: start }, end: Position { line: end } };
             let place = source.place(&[lines]).unwrap();
             place.file.text[place.range].to_owned()
         };

@@ -1,5 +1,5 @@
 //! A BuildKit client. It takes frontend options and gives status and results; what they mean for
-//! a bake target is decided in `steps`.
+//! a bake target is decided in `buildx`.
 
 mod build;
 mod client;
@@ -16,7 +16,7 @@ mod wire;
 pub use build::{Build, Exports, Request};
 pub use client::{Client, Features};
 pub use layout::Layout;
-pub use session::{Arrival, ArrivalKind, Attachables, Inbox, Sink};
+pub use session::{Attachables, ReceivedEntry, ReceivedFiles, ReceivedKind, Sink};
 pub use sharing::Sessions;
 pub use solved::{Solved, Source};
 pub use status::{Base64, Log, Status, Transfer, Vertex, Warning};

@@ -8,7 +8,7 @@ use prost::Message;
 use serde_json::json;
 
 use super::build::Request;
-use super::status::{Base64, Lines, SourceText};
+use super::status::{Base64, LineRange, SourceText};
 use super::wire;
 use crate::digest::Digest;
 use crate::error::{Place, Problem};
@@ -42,7 +42,7 @@ pub enum Source {
 
 impl Solved {
     pub(super) fn decode(encoded: Bytes) -> Result<Self, Problem> {
-        let result = wire::FrontendResult::decode(encoded.clone()).map_err(garbled)?;
+        let result = wire::FrontendResult::decode(encoded.clone()).map_err(unreadable)?;
         let mut refs = result.by_platform.unwrap_or_default().refs;
         refs.extend(result.single.map(|single| (String::new(), single)));
         Ok(Self { encoded, refs, metadata: result.metadata })
@@ -52,8 +52,7 @@ impl Solved {
         self.encoded.clone()
     }
 
-    /// An empty result, such as that of `FROM scratch`, has no id.
-    /// The id and definition of each result that is not empty.
+    /// The id and definition of each result that is not empty, as that of `FROM scratch` is.
     pub(super) fn results(&self) -> impl Iterator<Item = (&str, &Bytes)> {
         let present = self.refs.values().filter(|result| !result.id.is_empty());
         present.map(|result| (result.id.as_str(), &result.definition))
@@ -70,7 +69,7 @@ impl Solved {
     }
 
     /// Makes this result the named context `context` of `request`, as the input `input`.
-    pub fn offer(&self, request: &mut Request, context: &str, input: &str) {
+    pub fn add_as_context(&self, request: &mut Request, context: &str, input: &str) {
         for (platform, result) in &self.refs {
             let qualified = |name: &str, joint: &str| match platform.as_str() {
                 "" => name.to_owned(),
@@ -95,7 +94,7 @@ impl Solved {
             let location = origins.locations.remove(digest)?.locations.into_iter().next()?;
             let file = origins.infos.into_iter().nth(location.source_index.try_into().ok()?)?;
             SourceText::from(file)
-                .place(&Vec::from_iter(location.ranges.into_iter().map(Lines::from)))
+                .place(&Vec::from_iter(location.ranges.into_iter().map(LineRange::from)))
         })
     }
 
@@ -103,7 +102,7 @@ impl Solved {
         let mut sources = BTreeSet::new();
         for result in self.refs.values() {
             let definition =
-                wire::Definition::decode(result.definition.clone()).map_err(garbled)?;
+                wire::Definition::decode(result.definition.clone()).map_err(unreadable)?;
             for source in definition.operations.into_iter().filter_map(|op| op.source) {
                 sources.insert(Source::of(source)?);
             }
@@ -116,7 +115,7 @@ impl Source {
     fn of(wire::Backend { kind: address, attributes }: wire::Backend) -> Result<Self, Problem> {
         let list = |key| {
             let list = attributes.get(key).map_or("null", String::as_str);
-            serde_json::from_str(list).map(Option::unwrap_or_default).map_err(garbled)
+            serde_json::from_str(list).map(Option::unwrap_or_default).map_err(unreadable)
         };
         Ok(match address.split_once("://") {
             Some(("local", name)) => Self::Folder {
@@ -168,6 +167,6 @@ fn names_a_commit(url: &str) -> bool {
     revision.is_some_and(|text| matches!(text.len(), 40 | 64) && hex::decode(text).is_ok())
 }
 
-fn garbled(error: impl std::error::Error) -> Problem {
+fn unreadable(error: impl std::error::Error) -> Problem {
     Problem::failed(format!("cannot read the frontend's result: {error}"))
 }

@@ -85,7 +85,7 @@ pub struct Warning {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_info: Option<SourceText>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub range: Vec<Lines>,
+    pub range: Vec<LineRange>,
 }
 
 /// A Dockerfile, as the daemon read it.
@@ -99,14 +99,14 @@ pub struct SourceText {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Lines {
-    pub start: Line,
-    pub end: Line,
+pub struct LineRange {
+    pub start: Position,
+    pub end: Position,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Line {
+pub struct Position {
     #[serde(alias = "Line")]
     pub line: usize,
 }
@@ -187,7 +187,7 @@ impl From<proto::VertexWarning> for Warning {
             detail: warning.detail.into_iter().map(Base64).collect(),
             url: warning.url,
             source_info: warning.info.map(SourceText::from),
-            range: warning.ranges.into_iter().map(Lines::from).collect(),
+            range: warning.ranges.into_iter().map(LineRange::from).collect(),
         }
     }
 }
@@ -198,9 +198,9 @@ impl From<pb::SourceInfo> for SourceText {
     }
 }
 
-impl From<pb::Range> for Lines {
+impl From<pb::Range> for LineRange {
     fn from(range: pb::Range) -> Self {
-        let line = |position: Option<pb::Position>| Line {
+        let line = |position: Option<pb::Position>| Position {
             line: position.and_then(|position| position.line.try_into().ok()).unwrap_or_default(),
         };
         Self { start: line(range.start), end: line(range.end) }

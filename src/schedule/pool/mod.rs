@@ -3,7 +3,7 @@
 mod lending;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Sub};
 use std::time::Duration;
 
@@ -70,6 +70,9 @@ pub(super) struct Pool {
     placed: BTreeMap<RequestId, Option<usize>>,
     /// How many of `waiting` could start with every core taken. With none, placing can stop early.
     waiting_for_no_cores: usize,
+    /// The requests with a [`Demand::default_limit`] that are waiting, and that are placed.
+    waiting_with_limit: usize,
+    placed_with_limit: BTreeSet<RequestId>,
     asked: u64,
 }
 
@@ -101,7 +104,9 @@ impl Pool {
         let share = |(host, machine): (usize, &Machine)| {
             let mut demands = self.waiting.values().take(LOOKAHEAD * self.machines.len());
             let next = demands.find(|demand| {
-                demand.hosts.binary_search(&host).is_ok() && machine.total.covers(demand.declared)
+                demand.hosts.binary_search(&host).is_ok()
+                    && machine.total.covers(demand.declared)
+                    && !self.is_at_limit(demand)
             });
             let need = next.map(|demand| demand.on(machine.total));
             (machine.used, need.filter(|_| !is_limited && !machine.lost))
@@ -124,6 +129,8 @@ impl Pool {
             demand.assumed.millicores = 0;
         }
         self.waiting_for_no_cores += usize::from(demand.needs_no_cores());
+        demand.default_limit = demand.default_limit.filter(|_| self.step_limit.is_none());
+        self.waiting_with_limit += usize::from(demand.default_limit.is_some());
         self.asked += 1;
         let id = RequestId { urgency: Reverse(urgency), step, serial: self.asked };
         self.waiting.insert(id, demand);
@@ -133,6 +140,7 @@ impl Pool {
     /// Ends a request, whether it is waiting or placed.
     pub(super) fn release(&mut self, id: RequestId) {
         self.withdraw(id);
+        self.placed_with_limit.remove(&id);
         if let Some(Some(host)) = self.placed.remove(&id) {
             let machine = &mut self.machines[host];
             machine.used = machine.used - machine.held.remove(&id).unwrap_or_default().resources;
@@ -172,6 +180,12 @@ impl Pool {
             let mut rest = self.waiting.range((cursor, Bound::Unbounded));
             let Some((&id, demand)) = rest.next() else { break };
             cursor = Bound::Excluded(id);
+            if self.is_at_limit(demand) {
+                if self.waiting_with_limit == self.waiting.len() {
+                    break;
+                }
+                continue;
+            }
 
             let usable = open.iter().copied().filter(|host| {
                 demand.hosts.binary_search(host).is_ok()
@@ -210,6 +224,10 @@ impl Pool {
                 && machine.can_be_oversubscribed_by(id, demand.on(machine.total))
         };
         Some((id, demand.oversubscribable.iter().copied().find(is_open)?))
+    }
+
+    fn is_at_limit(&self, demand: &Demand) -> bool {
+        demand.default_limit.is_some_and(|limit| self.placed_with_limit.len() >= limit)
     }
 
     fn could_fit(&self, demand: &Demand) -> bool {
@@ -256,6 +274,7 @@ impl Pool {
     ) -> Placement {
         let demand = self.withdraw(id).unwrap_or_default();
         self.placed.insert(id, host);
+        self.placed_with_limit.extend(demand.default_limit.map(|_| id));
         let Some(index) = host else { return Placement { host, cores: 1 } };
 
         let mut need = demand.on(self.machines[index].total);
@@ -299,6 +318,7 @@ impl Pool {
     fn withdraw(&mut self, id: RequestId) -> Option<Demand> {
         let demand = self.waiting.remove(&id)?;
         self.waiting_for_no_cores -= usize::from(demand.needs_no_cores());
+        self.waiting_with_limit -= usize::from(demand.default_limit.is_some());
         Some(demand)
     }
 }

@@ -10,7 +10,7 @@ use crate::error::{Fault, Problem};
 use crate::fleet::Fleet;
 use crate::schedule::{Demand, Reservation, Resources};
 use crate::steps::step::Step;
-use crate::steps::target::Postponed;
+use crate::steps::target::LazyImage;
 use crate::units;
 
 /// How often work that was cut off starts again on a host that still answers.
@@ -28,7 +28,7 @@ pub enum ContainerSource {
 pub struct ContainerRequest {
     pub source: ContainerSource,
     /// Set if the image of `source` is only recorded, and has yet to be built.
-    pub postponed: Option<Arc<Postponed>>,
+    pub lazy_image: Option<Arc<LazyImage>>,
     pub spec: ContainerSpec,
     pub declared: Resources,
     /// The memory that it took last time.
@@ -66,10 +66,10 @@ impl ContainerRequest {
 
     /// The same request, with an image that exists.
     pub async fn with_built_image(&self, step: &Step) -> Result<Self> {
-        let Some(postponed) = &self.postponed else { return Ok(self.clone()) };
+        let Some(lazy_image) = &self.lazy_image else { return Ok(self.clone()) };
         Ok(Self {
-            source: ContainerSource::Image(postponed.build(step).await?),
-            postponed: None,
+            source: ContainerSource::Image(lazy_image.build(step).await?),
+            lazy_image: None,
             ..self.clone()
         })
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::kept_folders;
 use crate::bakefile::Job;
 use crate::blocking::blocking;
+use crate::changes::{digest_of_listing, hash_listing};
 use crate::digest::Digest;
 use crate::engine::host::{Container, Process};
 use crate::error::Problem;
@@ -16,11 +17,8 @@ use crate::once::Once;
 use crate::paths::real_path;
 use crate::steps::container::{FileSet, upload_dated};
 use crate::steps::input_listing;
-use crate::steps::project_files::hash_listing;
 use crate::steps::step::Step;
 use crate::store::{KeyParts, Store};
-
-const SIGNATURES: &str = "signatures";
 
 /// The run's scans, by folder and patterns. The variants of a matrix share one.
 pub type Scans = Once<Digest, Arc<Scan>>;
@@ -135,17 +133,11 @@ impl Scan {
             return Err(matches_nothing(&patterns[pattern.position], &root).into());
         }
 
-        let (store, signature) = (step.store(), listing.signature());
-        let last: Option<(Digest, Digest)> = store.note(SIGNATURES, id)?;
-        if let Some((_, digest)) = last.filter(|&(last, _)| Some(last) == signature) {
-            return Ok(Self { id, root, listing, digest, tree: Mutex::new(None) });
-        }
-        let tree = hash_listing(store, id, &listing)?;
-        let digest = store.save_tree(&tree)?;
-        signature
-            .map(|signature| store.save_note(SIGNATURES, id, &(signature, digest)))
-            .transpose()?;
-        Ok(Self { id, root, listing, digest, tree: Mutex::new(Some(Arc::new(tree))) })
+        let (store, mut tree) = (step.store(), None);
+        let digest = digest_of_listing(store, id, listing.signature(), |known| {
+            store.save_tree(tree.insert(Arc::new(listing.hash(known)?)))
+        })?;
+        Ok(Self { id, root, listing, digest, tree: Mutex::new(tree) })
     }
 
     fn tree(&self, store: &Store) -> Result<Arc<Tree>> {

@@ -72,8 +72,8 @@ pub(super) async fn choose_image(
     request: ContainerRequest,
     inputs: &Inputs,
 ) -> Result<OrSkipped<ContainerRequest>> {
-    let Some(postponed) = &request.postponed else { return Ok(OrSkipped::Done(request)) };
-    for image in postponed.recorded.iter().filter(|_| job.fingerprint.is_none()) {
+    let Some(lazy_image) = &request.lazy_image else { return Ok(OrSkipped::Done(request)) };
+    for image in lazy_image.recorded.iter().filter(|_| job.fingerprint.is_none()) {
         let source = ContainerSource::Image(image.clone());
         let recorded = ContainerRequest { source, ..request.clone() };
         let key = parts(step.name(), job, &recorded, inputs, None)?.key();

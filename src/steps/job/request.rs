@@ -17,13 +17,14 @@ use crate::steps::target::TargetImage;
 pub(super) async fn resolve(step: &Step, job: &Job) -> Result<OrSkipped<ContainerRequest>> {
     let platform = job.platform.as_ref().map(ToString::to_string);
     let platform = platform.as_deref();
-    let (source, postponed) = match job.runs_in() {
+    let (source, lazy_image) = match job.runs_in() {
         RunsIn::Image(bakefile::Image::Reference(reference)) => {
             (ContainerSource::Image(or_skip!(find_or_pull(step, reference, platform).await?)), None)
         }
         RunsIn::Image(bakefile::Image::Target(name)) => {
-            let TargetImage { image, postponed } = image_of_target(step, name, platform)?.clone();
-            (ContainerSource::Image(image), postponed)
+            let TargetImage { image, lazy: lazy_image } =
+                image_of_target(step, name, platform)?.clone();
+            (ContainerSource::Image(image), lazy_image)
         }
         RunsIn::Container(name) => (find_container(step, name).await?, None),
     };
@@ -31,7 +32,7 @@ pub(super) async fn resolve(step: &Step, job: &Job) -> Result<OrSkipped<Containe
     let limit = history.job_limit.filter(|limit| limit.memory == job.memory);
     Ok(OrSkipped::Done(ContainerRequest {
         source,
-        postponed,
+        lazy_image,
         spec: spec(step.environment().working_dir(), step.name(), job),
         declared: declared(job),
         expected_memory: history.peak_memory.unwrap_or_default(),

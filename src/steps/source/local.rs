@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 
+use crate::changes::hash_listing;
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::files::{FileNode, KnownFiles, Listing, Node, Patterns, Selection, Tree};
-use crate::steps::project_files::hash_listing;
 use crate::steps::step::Step;
 use crate::steps::{blocking, input_listing};
 use crate::store::Store;

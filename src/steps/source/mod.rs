@@ -16,6 +16,7 @@ use super::step::{CacheLookup, OrSkipped, Step, or_skip};
 use crate::bakefile::Source;
 use crate::blocking::blocking;
 use crate::digest::Digest;
+use crate::download::wrong_digest;
 use crate::error::Problem;
 use crate::files::{FileNode, Tree};
 use crate::patch;
@@ -141,9 +142,4 @@ async fn unpack_file(step: &Step, file: FileNode, shape: Shape) -> Result<Tree> 
         step.reporter.warn(step.blame("extract", problem.hint("check that it was copied whole")));
     }
     Ok(shape.strip(files).map_err(|problem| step.blame("strip", problem))?)
-}
-
-fn wrong_digest(name: &str, expected: Digest, found: Digest) -> Problem {
-    Problem::failed(format!("`{name}` has the wrong sha256: expected {expected}, found {found}"))
-        .hint("if the file was meant to change, check it and pin the new digest")
 }

@@ -166,7 +166,8 @@ impl Step {
         Ok(lookup)
     }
 
-    async fn look_in_store(&self, key: Digest) -> Result<Lookup> {
+    /// As [`Self::find_result`], for a result that holds only on this machine.
+    pub async fn look_in_store(&self, key: Digest) -> Result<Lookup> {
         if self.node().rebuild {
             return Ok(Lookup::Absent);
         }

@@ -17,7 +17,6 @@ pub use self::cache::CacheLookup;
 pub(crate) use self::product::or_skip;
 pub use self::product::{Completion, OrSkipped, Product};
 use super::job::{Scans, Terminal};
-use super::publish::{self, Claims};
 use super::run::{Execution, Options, Purpose, Run};
 use super::target;
 use crate::bakefile::{Bakefile, Definition};
@@ -28,6 +27,7 @@ use crate::event::{Artifact, Compile, Reporter, StepEvent};
 use crate::files::Tree;
 use crate::fleet::Fleet;
 use crate::plan::{Intent, Node, Plan};
+use crate::publish::{self, Publisher};
 use crate::schedule::{Demand, Reservation, SlotRequester};
 use crate::store::{History, SharedCaches, Store};
 
@@ -132,12 +132,12 @@ impl Step {
         &self.run.scans
     }
 
-    pub fn claims(&self) -> &Claims {
-        &self.run.claims
+    pub fn publisher(&self) -> &Arc<Publisher> {
+        &self.run.publisher
     }
 
-    pub fn builders(&self) -> &target::Shared {
-        &self.run.builders
+    pub fn targets(&self) -> &target::Shared {
+        &self.run.targets
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -227,7 +227,7 @@ impl Step {
         let (step, files, dest) = (self.clone(), files.clone(), dest.to_owned());
         self.output(async move {
             let _alone = step.lock(publish::lock_key(&step.path(&dest))).await?;
-            blocking(move || publish::publish(&step, &files, &dest)).await
+            blocking(move || super::dest::write(&step, &files, &dest)).await
         })
         .await
     }

@@ -2,76 +2,53 @@
 //!
 //! Only the frontend knows what a Dockerfile reads, and by then it is too late to order the two.
 
-use std::path::PathBuf;
-
-use super::outputs::Destination;
-use super::proof::Proof;
-use super::recipe::Recipe;
-use super::unchanged::Seen;
-use super::{Builders, outputs};
+use super::Planned;
 use crate::bakefile::{Body, Image};
+use crate::buildx::Sources;
+use crate::buildx::export::{self, Destination};
 use crate::error::Problem;
-use crate::files::Filter;
 use crate::plan::Carries;
 use crate::steps::project_files::warn_of_unordered;
 use crate::steps::step::Step;
 
-/// The folders and images that a build reads.
-#[derive(Default)]
-pub struct Sources {
-    pub folders: Vec<(PathBuf, Filter)>,
-    pub images: Vec<String>,
-}
-
-impl Sources {
-    pub fn recorded(seen: &Seen) -> Self {
-        let images = seen.bases.iter().filter_map(|proof| match proof {
-            Proof::Image { name, .. } | Proof::Pushed { name, .. } => Some(name.clone()),
-            Proof::Layout { .. } => None,
-        });
-        let folders = seen.reads.iter().map(|read| (read.folder.clone(), read.filter.clone()));
-        Self { folders: folders.collect(), images: images.collect() }
-    }
-
-    pub fn warn(&self, step: &Step) {
-        let hint = "list it in `.dockerignore`, or take that step's files through `contexts`";
-        let filters =
-            Vec::from_iter(self.folders.iter().map(|(folder, filter)| (folder, filter.reach())));
-        warn_of_unordered(step, "context", hint, |destination| {
-            filters.iter().any(|(folder, reaches)| {
-                let inside = destination.path.strip_prefix(folder).ok().and_then(|it| it.to_str());
-                inside.is_some_and(|path| !path.is_empty() && reaches(path))
-            })
-        });
-        let plan = step.plan();
-        let mut tagged = self.images.iter().flat_map(|image| {
-            // The frontend adds the digest that it found.
-            let tag = image.split('@').next().unwrap_or_default();
-            plan.bakefile().overlaps.targets_tagged(tag).iter().map(move |writer| (tag, writer))
-        });
-        let is_unordered =
-            |writer: &str| writer != step.name() && !plan.needed_by(step.name()).contains(writer);
-        if let Some((tag, writer)) = tagged.find(|(_, writer)| is_unordered(writer)) {
-            let problem = Problem::invalid(format!(
-                "it builds on `{tag}`, which `{writer}` makes in this run, and not before it"
-            ));
-            let hint = format!("add `contexts = {{ \"{tag}\" = \"target:{writer}\" }}`");
-            step.reporter.warn(step.blame("dockerfile", problem.hint(hint)));
-        }
+pub fn warn(step: &Step, sources: &Sources) {
+    let hint = "list it in `.dockerignore`, or take that step's files through `contexts`";
+    let filters =
+        Vec::from_iter(sources.folders.iter().map(|(folder, filter)| (folder, filter.reach())));
+    warn_of_unordered(step, "context", hint, |destination| {
+        filters.iter().any(|(folder, reaches)| {
+            let inside = destination.path.strip_prefix(folder).ok().and_then(|it| it.to_str());
+            inside.is_some_and(|path| !path.is_empty() && reaches(path))
+        })
+    });
+    let plan = step.plan();
+    let mut tagged = sources.images.iter().flat_map(|image| {
+        // The frontend adds the digest that it found.
+        let tag = image.split('@').next().unwrap_or_default();
+        plan.bakefile().overlaps.targets_tagged(tag).iter().map(move |writer| (tag, writer))
+    });
+    let is_unordered =
+        |writer: &str| writer != step.name() && !plan.needed_by(step.name()).contains(writer);
+    if let Some((tag, writer)) = tagged.find(|(_, writer)| is_unordered(writer)) {
+        let problem = Problem::invalid(format!(
+            "it builds on `{tag}`, which `{writer}` makes in this run, and not before it"
+        ));
+        let hint = format!("add `contexts = {{ \"{tag}\" = \"target:{writer}\" }}`");
+        step.reporter.warn(step.blame("dockerfile", problem.hint(hint)));
     }
 }
 
 /// Warns if a job waits for one of the target's tags, and would find an older image under it.
-pub fn warn_if_not_loaded(step: &Step, recipe: &Recipe, builders: &Builders) {
+pub fn warn_if_not_loaded(step: &Step, Planned { resolved, builders, .. }: &Planned) {
     let (plan, node) = (step.plan(), builders.clients[0].node());
     let waiting = step.node().dependents.iter().filter(|edge| edge.carries == Carries::Order);
     let mut jobs = waiting.map(|edge| plan.definition(edge.step)).filter(|other| {
         matches!(&other.body, Body::Job(job) if matches!(&job.image, Some(Image::Reference(image))
-            if plan.bakefile().overlaps.targets_tagged(image).contains(&recipe.name)))
+            if plan.bakefile().overlaps.targets_tagged(image).contains(&resolved.name)))
     });
     let Some(job) = jobs.next() else { return };
     let exports =
-        outputs::declared(&recipe.target, step.environment().working_dir()).unwrap_or_default();
+        export::declared(&resolved.target, step.environment().working_dir()).unwrap_or_default();
     let is_loaded = node.engine().is_some()
         || (exports.is_empty() && node.default_load)
         || exports.iter().any(|export| export.to == Destination::Engine(None));
@@ -80,7 +57,7 @@ pub fn warn_if_not_loaded(step: &Step, recipe: &Recipe, builders: &Builders) {
             "`{}` runs in this image by its tag, but the engine does not get the new one",
             job.name
         ));
-        let hint = format!("write `image = \"target:{}\"`, or pass `--load`", recipe.name);
+        let hint = format!("write `image = \"target:{}\"`, or pass `--load`", resolved.name);
         step.reporter.warn(problem.hint(hint).at(job.place_of("image")));
     }
 }

@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 
 use super::variants::{VariantJob, merged_jobs, variant_jobs};
 use crate::bakefile::{Base, Layout, Select, Wheel};
+use crate::changes::with_known_files;
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::files::{Node, Tree};
 use crate::steps::blocking;
-use crate::steps::project_files::{screen_wheel, with_known_files};
+use crate::steps::project_files::screen_wheel;
 use crate::steps::step::Step;
 use crate::store::KeyParts;
 use crate::wheel::{

@@ -3,11 +3,11 @@
 
 mod auth;
 mod content;
-mod inbox;
-mod line;
 mod receive;
+mod received;
 mod rpc;
 mod send;
+mod transport;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -25,10 +25,10 @@ use tokio_util::io::ReaderStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
-pub use self::inbox::{Arrival, ArrivalKind, Inbox};
-pub(super) use self::line::Line;
 use self::receive::Writer;
+pub use self::received::{ReceivedEntry, ReceivedFiles, ReceivedKind};
 use self::rpc::{Answers, Call, Reply};
+pub(super) use self::transport::Transport;
 use super::Layout;
 use super::connection::{CONNECTION_WINDOW, LARGEST_MESSAGE, STREAM_WINDOW};
 use super::wire::Data;
@@ -66,7 +66,7 @@ pub struct Attachables {
 
 /// Where one exporter's output goes.
 pub enum Sink {
-    Files(Arc<Inbox>),
+    Files(Arc<ReceivedFiles>),
     Bytes(Writer),
 }
 
@@ -80,7 +80,7 @@ pub struct Session {
 
 #[derive(Default)]
 struct State {
-    offer: Attachables,
+    attachables: Attachables,
     /// By the position of the exporter.
     sinks: HashMap<usize, Sink>,
     /// The stamp of each listing sent, or none if two of the same differed.
@@ -93,10 +93,10 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 
 impl Session {
     /// The daemon keeps the folders of sessions with the same `key`, and asks only for changes.
-    pub(super) fn open(line: Line, key: &Digest, offer: Attachables) -> Self {
+    pub(super) fn open(transport: Transport, key: &Digest, attachables: Attachables) -> Self {
         let id = super::fresh_id();
-        let state = Arc::new(Mutex::new(State { offer, ..State::default() }));
-        let serving = serve(line, id.clone(), key.to_string(), state.clone());
+        let state = Arc::new(Mutex::new(State { attachables, ..State::default() }));
+        let serving = serve(transport, id.clone(), key.to_string(), state.clone());
         // When a session breaks, the builds that use it fail and say why.
         let serving = AbortOnDropHandle::new(tokio::spawn(serving.map(drop)));
         Self { id, state, turn: tokio::sync::Mutex::default(), serving }
@@ -111,11 +111,11 @@ impl Session {
     }
 
     pub fn amend(&self, change: impl FnOnce(&mut Attachables)) {
-        change(&mut lock(&self.state).offer);
+        change(&mut lock(&self.state).attachables);
     }
 
     pub fn folder(&self, name: &str) -> Option<Folder> {
-        lock(&self.state).offer.folders.get(name).cloned()
+        lock(&self.state).attachables.folders.get(name).cloned()
     }
 
     /// The [`WalkStamp`](crate::files::WalkStamp) of the files that were listed for this request.
@@ -138,7 +138,12 @@ impl Session {
     }
 }
 
-async fn serve(line: Line, id: String, key: String, state: Arc<Mutex<State>>) -> Result<()> {
+async fn serve(
+    transport: Transport,
+    id: String,
+    key: String,
+    state: Arc<Mutex<State>>,
+) -> Result<()> {
     let mut headers = http::HeaderMap::new();
     headers.insert("x-docker-expose-session-uuid", id.parse()?);
     headers.insert("x-docker-expose-session-name", "vbake".parse()?);
@@ -146,7 +151,7 @@ async fn serve(line: Line, id: String, key: String, state: Arc<Mutex<State>>) ->
     for method in ANNOUNCED {
         headers.append("x-docker-expose-session-grpc-method", method.parse()?);
     }
-    let stream = line.open(headers).await?;
+    let stream = transport.open(headers).await?;
     let service =
         hyper::service::service_fn(move |call| route(&state, call).map(Ok::<_, Infallible>));
     hyper::server::conn::http2::Builder::new(TokioExecutor::new())
@@ -172,9 +177,9 @@ fn route(shared: &Arc<Mutex<State>>, call: Call) -> Reply {
         }),
         ("FileSync", "DiffCopy") => send_folder(state, call),
         ("FileSend", "DiffCopy") => receive_export(&state, call),
-        ("Auth", method) => auth::route(lock(shared).offer.keychain.clone(), method, call),
+        ("Auth", method) => auth::route(lock(shared).attachables.keychain.clone(), method, call),
         ("Secrets", "GetSecret") => rpc::unary(call, |id: Data| async move {
-            let data = lock(&state).offer.secrets.get(&id.text()).cloned();
+            let data = lock(&state).attachables.secrets.get(&id.text()).cloned();
             Ok(Data { data: data.ok_or_else(|| missing("secret", &id.text()))? })
         }),
         ("SSH", "CheckAgent") => {
@@ -186,7 +191,7 @@ fn route(shared: &Arc<Mutex<State>>, call: Call) -> Reply {
         }
         ("Content", method) => {
             let name = rpc::header(&call, "buildkit-attachable-store-id");
-            match lock(shared).offer.layouts.get(&name) {
+            match lock(shared).attachables.layouts.get(&name) {
                 Some(layout) => content::route(layout.clone(), method, call),
                 None => rpc::refuse(missing("store", &name)),
             }
@@ -201,7 +206,7 @@ fn missing(kind: &str, name: &str) -> Status {
 
 fn send_folder(state: Arc<Mutex<State>>, call: Call) -> Reply {
     let name = rpc::header(&call, "dir-name");
-    let Some(folder) = lock(&state).offer.folders.get(&name).cloned() else {
+    let Some(folder) = lock(&state).attachables.folders.get(&name).cloned() else {
         return rpc::refuse(missing("folder", &name));
     };
     let mut filter = Filter {
@@ -212,9 +217,9 @@ fn send_folder(state: Arc<Mutex<State>>, call: Call) -> Reply {
     };
     let key = (name, filter.clone());
     let log = {
-        let offer = &lock(&state).offer;
-        filter.omit = folder.relative(&offer.withheld);
-        offer.sent.get(&folder.identity()).cloned()
+        let attachables = &lock(&state).attachables;
+        filter.omit = folder.relative(&attachables.withheld);
+        attachables.sent.get(&folder.identity()).cloned()
     };
     let described = move |walk_stamp| {
         let mut state = lock(&state);
@@ -231,10 +236,10 @@ fn receive_export(state: &Mutex<State>, call: Call) -> Reply {
     let position = rpc::header(&call, "buildkit-attachable-exporter-id").parse().unwrap_or(0);
     let sinks = &mut lock(state).sinks;
     match sinks.remove(&position) {
-        Some(Sink::Files(inbox)) => {
+        Some(Sink::Files(received)) => {
             // Each platform sends its files in a call of its own.
-            sinks.insert(position, Sink::Files(inbox.clone()));
-            rpc::stream(call, |packets, answers| receive::receive_files(inbox, packets, answers))
+            sinks.insert(position, Sink::Files(received.clone()));
+            rpc::stream(call, |packets, answers| receive::receive_files(received, packets, answers))
         }
         Some(Sink::Bytes(writer)) => {
             rpc::stream(call, |parts, answers: Answers<Data>| async move {
@@ -248,7 +253,7 @@ fn receive_export(state: &Mutex<State>, call: Call) -> Reply {
 
 fn agent(state: &Mutex<State>, id: &str) -> Result<PathBuf> {
     let id = if id.is_empty() { "default" } else { id };
-    Ok(lock(state).offer.agents.get(id).cloned().ok_or_else(|| missing("ssh entry", id))?)
+    Ok(lock(state).attachables.agents.get(id).cloned().ok_or_else(|| missing("ssh entry", id))?)
 }
 
 async fn forward(

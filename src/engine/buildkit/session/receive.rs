@@ -1,4 +1,4 @@
-//! Receiving an export: a stream of bytes, or files for an [`Inbox`].
+//! Receiving an export: a stream of bytes, or files for [`ReceivedFiles`].
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -10,7 +10,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
-use super::inbox::Inbox;
+use super::received::ReceivedFiles;
 use super::rpc::{Answers, hung_up};
 use crate::digest::Hashing;
 use crate::engine::buildkit::wire::{Data, Packet};
@@ -25,14 +25,14 @@ pub async fn receive_bytes(mut writer: Writer, mut parts: Streaming<Data>) -> Re
 }
 
 pub async fn receive_files(
-    inbox: Arc<Inbox>,
+    received: Arc<ReceivedFiles>,
     mut packets: Streaming<Packet>,
     answers: Answers<Packet>,
 ) -> Result<()> {
     let (forward, forwarded) = mpsc::channel(64);
     // Unbounded, because the daemon takes no more requests while we take no data.
     let (ask, mut asked) = mpsc::unbounded_channel();
-    let writing = tokio::task::spawn_blocking(move || write(&inbox, forwarded, &ask));
+    let writing = tokio::task::spawn_blocking(move || write(&received, forwarded, &ask));
     let listening = async move {
         while let Some(packet) = packets.message().await? {
             let is_last = packet.kind == Packet::FINISH;
@@ -52,7 +52,7 @@ pub async fn receive_files(
 }
 
 fn write(
-    inbox: &Inbox,
+    received: &ReceivedFiles,
     mut packets: mpsc::Receiver<Packet>,
     ask: &mpsc::UnboundedSender<Packet>,
 ) -> Result<()> {
@@ -63,7 +63,7 @@ fn write(
         match (packet.kind, packet.stat) {
             (Packet::STAT, None) => all_listed = true,
             (Packet::STAT, Some(stat)) => {
-                if let Some(path) = inbox.admit(stat)? {
+                if let Some(path) = received.admit(stat)? {
                     awaited.insert(next_id, (path, None));
                     ask.send(Packet::new(Packet::REQUEST, next_id, "")).map_err(|_| hung_up())?;
                 }
@@ -72,10 +72,10 @@ fn write(
             (Packet::DATA, _) => {
                 let (path, file) =
                     awaited.remove(&packet.id).context("unrequested data arrived")?;
-                let mut file = file.map_or_else(|| inbox.create(&path).map(Hashing::new), Ok)?;
+                let mut file = file.map_or_else(|| received.create(&path).map(Hashing::new), Ok)?;
                 if packet.data.is_empty() {
                     let (_, digest, size) = file.finish();
-                    inbox.complete(&path, digest, size);
+                    received.complete(&path, digest, size);
                 } else {
                     file.write_all(&packet.data)?;
                     awaited.insert(packet.id, (path, Some(file)));

@@ -32,10 +32,10 @@ pub async fn send(
 ) -> Result<()> {
     let (requests, requested) = mpsc::unbounded_channel();
     let sending = tokio::task::spawn_blocking(move || {
-        let mut outbox = Outbox { answers, packets: Vec::new(), size: 0 };
-        let (files, walk_stamp) = describe(&folder, &filter, log.as_deref(), &mut outbox)?;
+        let mut batch = PacketBatch { answers, packets: Vec::new(), size: 0 };
+        let (files, walk_stamp) = describe(&folder, &filter, log.as_deref(), &mut batch)?;
         described(walk_stamp);
-        serve(files, requested, &mut outbox)
+        serve(files, requested, &mut batch)
     });
     // Requests are taken as they come, or the daemon would stop reading what it asked for earlier.
     let listening = async move {
@@ -51,13 +51,13 @@ pub async fn send(
 }
 
 /// Gathers small packets.
-struct Outbox {
+struct PacketBatch {
     answers: Answers<Packet>,
     packets: Vec<Packet>,
     size: usize,
 }
 
-impl Outbox {
+impl PacketBatch {
     fn add(&mut self, packet: Packet) -> Result<(), Status> {
         // With its frame, so that empty packets count too.
         self.size += 5 + packet.encoded_len();
@@ -75,7 +75,7 @@ fn describe(
     folder: &Folder,
     filter: &Filter,
     log: Option<&dyn SentLog>,
-    outbox: &mut Outbox,
+    batch: &mut PacketBatch,
 ) -> Result<(HashMap<u32, Content>, Digest)> {
     let mut files = HashMap::new();
     let mut walk_stamp = WalkStamp::default();
@@ -102,21 +102,21 @@ fn describe(
             stat.mode |= mode::TEMPORARY;
         }
         files.extend(ids.next().filter(|_| stat.mode & mode::TYPE == 0).map(|id| (id, content)));
-        Ok(outbox.add(Packet { stat: Some(stat), ..Packet::default() })?)
+        Ok(batch.add(Packet { stat: Some(stat), ..Packet::default() })?)
     })?;
     // Before any bytes are sent, so that a failed or killed build has noted them too.
-    if let Some(log) = log.filter(|_| listed.iter().any(Listed::is_news)) {
+    if let Some(log) = log.filter(|_| listed.iter().any(Listed::needs_recording)) {
         log.add(&listed)?;
     }
-    outbox.add(Packet::new(Packet::STAT, 0, ""))?;
-    outbox.flush()?;
+    batch.add(Packet::new(Packet::STAT, 0, ""))?;
+    batch.flush()?;
     Ok((files, walk_stamp.finish()))
 }
 
 fn serve(
     mut files: HashMap<u32, Content>,
     mut requested: mpsc::UnboundedReceiver<Packet>,
-    outbox: &mut Outbox,
+    batch: &mut PacketBatch,
 ) -> Result<()> {
     let mut buffer = vec![0; CHUNK];
     while let Some(packet) = requested.blocking_recv() {
@@ -129,14 +129,14 @@ fn serve(
                 while count > 0 {
                     count = file.read(&mut buffer)?;
                     let data = buffer[..count].to_vec();
-                    outbox.add(Packet::new(Packet::DATA, packet.id, data))?;
+                    batch.add(Packet::new(Packet::DATA, packet.id, data))?;
                 }
             }
-            Packet::FINISH => outbox.add(Packet::new(Packet::FINISH, 0, ""))?,
+            Packet::FINISH => batch.add(Packet::new(Packet::FINISH, 0, ""))?,
             _ => bail!("{}", String::from_utf8_lossy(&packet.data)),
         }
         if requested.is_empty() {
-            outbox.flush()?;
+            batch.flush()?;
         }
     }
     Ok(())
