@@ -37,14 +37,13 @@ impl Executor {
             status: StatusSender(sender),
             on_stage: Arc::new(on_stage),
         };
-        let settings = &resolved.workspace.settings;
+        let Workspace { shown, settings, .. } = &*resolved.workspace;
         let secrets = resolved.credentials.secrets.values().map(|secret| &secret[..]);
         let lines = LineBuffer::masking(secrets)?;
-        let relaying = log::relay(updates, reporter, lines, settings.wants_raw_status);
+        let relaying = log::relay(updates, reporter, lines, shown, settings);
         let working = builders.watched(Box::pin(work(executor)));
-        let (outcome, warnings) = tokio::join!(working, relaying);
-        settings.results().warnings.extend(warnings?);
-        outcome
+        let (outcome, relayed) = tokio::join!(working, relaying);
+        relayed.and(outcome)
     }
 
     pub(super) fn environment(&self) -> &Environment {

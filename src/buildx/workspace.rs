@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::call::Answer;
 use super::export::Metadata;
+use super::log::Shown;
 use super::request::Checkout;
 use crate::bakefile::{Bakefile, Entitlements};
 use crate::digest::Digest;
@@ -51,6 +52,7 @@ pub struct Workspace {
     pub(super) records_reads: bool,
     pub(super) entitlements: Entitlements,
     pub(super) secret_files: Vec<PathBuf>,
+    pub(super) shown: Shown,
     /// By the top of the checkout.
     pub(super) checkouts: Once<PathBuf, Checkout>,
     /// By a folder's identity.
@@ -74,6 +76,7 @@ impl Workspace {
             records_reads,
             entitlements: bakefile.entitlements.clone(),
             secret_files: bakefile.paths.secrets.clone(),
+            shown: Shown::default(),
             checkouts: Once::default(),
             sent: Once::default(),
         }

@@ -55,11 +55,18 @@ impl Reporter {
     pub async fn lines(&self, lines: &[u8]) -> Result<()> {
         if !lines.is_empty() {
             self.record(lines)?;
+        }
+        self.show(lines).await;
+        Ok(())
+    }
+
+    /// Shows whole lines without logging them.
+    pub async fn show(&self, lines: &[u8]) {
+        if !lines.is_empty() {
             let text = String::from_utf8_lossy(lines).into_owned();
             let _backlog = self.events.room_for(&text).await;
             self.send(StepEvent::Lines { text, _backlog });
         }
-        Ok(())
     }
 
     pub async fn raw_json(&self, line: String) {

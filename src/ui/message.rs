@@ -1,10 +1,11 @@
 //! Results on standard output; errors and warnings, with their source lines, on standard error.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use anyhow::{Context, Result};
 
+use super::text::printable;
 use crate::error::Problem;
 
 /// Writes a command's result. A reader that has seen enough, such as `head`, is no error.
@@ -38,6 +39,15 @@ pub fn warning(problem: &Problem) {
 
 pub fn error(error: &anyhow::Error) {
     note(&render_error(&format!("{error:#}"), Problem::within(error)));
+}
+
+/// Ends a log with the cause of a failure, on one line. CI systems quote the last line, which in
+/// a rendered error is a hint or a row of carets.
+pub fn last_line(cause: &str) {
+    if !io::stderr().is_terminal() {
+        let lines = Vec::from_iter(cause.lines().map(str::trim).filter(|line| !line.is_empty()));
+        note(&format!("ERROR: {}", printable(&lines.join(" "))));
+    }
 }
 
 pub(super) fn render_error(title: &str, problem: Option<&Problem>) -> String {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::compiles;
-use super::message::{note, render_error};
+use super::message::{last_line, note, render_error};
 use super::table::table;
 use super::text::{colour, dim, printable, tally};
 use crate::error::Problem;
@@ -50,14 +50,15 @@ pub fn failures(outcomes: &[&Outcome]) {
     let mut groups: IndexMap<_, (Vec<&str>, &Failure)> = IndexMap::new();
     for outcome in outcomes {
         let Some(failure) = &outcome.failure else { continue };
-        let log = (!failure.last_lines.is_empty()).then_some(&outcome.name);
+        let log = (!failure.last_lines.is_empty()).then(|| failed_work(outcome, failure));
         let group = groups.entry((format!("{:#}", failure.error), log));
         group.or_insert((Vec::new(), failure)).0.push(&outcome.name);
     }
+    let mut last = None;
     for ((cause, log), (names, failure)) in groups {
         note("");
-        if let Some(name) = log {
-            note(&dim(format!("The end of `vbake logs {name}`:")).to_string());
+        if log.is_some() {
+            note(&dim(format!("The end of `vbake logs {}`:", names[0])).to_string());
             for line in &failure.last_lines {
                 note(&format!("{} {}", dim("|"), printable(line)));
             }
@@ -66,7 +67,25 @@ pub fn failures(outcomes: &[&Outcome]) {
             [first, second, _, _, ..] => format!("{first}, {second} and {} more", names.len() - 2),
             _ => names.join(", "),
         };
-        note(&render_error(&format!("{who}: {cause}"), Problem::within(&failure.error)));
+        note(&render_error(
+            last.insert(format!("{who}: {cause}")),
+            Problem::within(&failure.error),
+        ));
+    }
+    if let Some(cause) = last {
+        last_line(&cause);
+    }
+}
+
+/// Equal for targets that failed in a stage which they share: the output of that operation, which
+/// each log numbers in its own way. Any other log is the step's own.
+fn failed_work<'a>(outcome: &'a Outcome, failure: &'a Failure) -> Vec<&'a str> {
+    let lines = || failure.last_lines.iter().filter_map(|line| line.split_once(' '));
+    match lines().find(|(_, text)| outcome.kind == "target" && text.starts_with("ERROR: ")) {
+        Some((failed, _)) => {
+            lines().filter(|(it, _)| *it == failed).map(|(_, text)| text).collect()
+        }
+        None => vec![&outcome.name],
     }
 }
 

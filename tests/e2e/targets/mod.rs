@@ -6,6 +6,7 @@ mod contexts;
 mod copies;
 mod differential;
 mod frontends;
+mod logs;
 mod outputs;
 mod registries;
 mod remote;
