@@ -24,7 +24,6 @@ impl Executor {
     /// told when it goes on to `build`, `push` or `output`.
     pub async fn run<T>(
         resolved: &ResolvedTarget,
-        builders: &Arc<Builders>,
         reporter: &Reporter,
         on_stage: impl Fn(&'static str) + Send + Sync + 'static,
         work: impl AsyncFnOnce(Self) -> Result<T>,
@@ -32,7 +31,7 @@ impl Executor {
         let (sender, updates) = mpsc::channel(64);
         let executor = Self {
             workspace: resolved.workspace.clone(),
-            builders: builders.clone(),
+            builders: resolved.builders.clone(),
             reporter: reporter.clone(),
             status: StatusSender(sender),
             on_stage: Arc::new(on_stage),
@@ -41,7 +40,7 @@ impl Executor {
         let secrets = resolved.credentials.secrets.values().map(|secret| &secret[..]);
         let lines = LineBuffer::masking(secrets)?;
         let relaying = log::relay(updates, reporter, lines, shown, settings);
-        let working = builders.watched(Box::pin(work(executor)));
+        let working = resolved.builders.watched(Box::pin(work(executor)));
         let (outcome, relayed) = tokio::join!(working, relaying);
         relayed.and(outcome)
     }

@@ -172,13 +172,12 @@ async fn base(
 ) -> Result<Vec<ExpectedImage>> {
     let mut reference: Reference = name.parse()?;
     // The frontend adds the digest that it found to a name that had none.
-    let resolved = reference.digest.take();
+    let found = reference.digest.take();
     let written = (
         String::from_utf8_lossy(&resolved.inputs.dockerfile.text),
         serde_json::to_string(&*resolved.target)?,
     );
-    if resolved
-        .map(|digest| digest.to_string())
+    if found.map(|digest| digest.to_string())
         .is_some_and(|hex| written.0.contains(&hex) || written.1.contains(&hex))
     {
         return Ok(Vec::new());
@@ -192,7 +191,7 @@ async fn base(
             return Ok(bases);
         }
     }
-    let digest = match resolved {
+    let digest = match found {
         Some(digest) => digest,
         None => executor.builders.registry.resolve(&name.parse()?).await?,
     };

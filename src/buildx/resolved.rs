@@ -1,7 +1,7 @@
 //! A target whose inputs and secrets have been found, and what has been built of it so far.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::node_build::NodeBuild;
 use super::request::{self, Agent, Context, Inputs, git, policy, secrets};
-use super::{Executor, Workspace};
+use super::{Builders, Executor, Workspace};
 use crate::bakefile::{Definition, Target};
 use crate::engine::buildkit::{Attachables, Attributes};
 use crate::engine::host::Image;
@@ -22,6 +22,8 @@ pub struct ResolvedTarget {
     pub name: String,
     pub target: Arc<Target>,
     pub inputs: Inputs,
+    /// Where it is built, as are the targets that it builds on.
+    pub builders: Arc<Builders>,
     /// The labels that `BUILDX_GIT_LABELS` asks for.
     pub git_labels: Attributes,
     pub(super) definition: Arc<Definition>,
@@ -31,7 +33,9 @@ pub struct ResolvedTarget {
     pub(super) credentials: Attachables,
     pub(super) image: OnceCell<Image>,
     node_builds: OnceCell<NodeBuilds>,
-    _agents: Vec<Agent>,
+    agents: Arc<[Agent]>,
+    /// The same target on the builder that took over from a lost one.
+    moved: OnceLock<Arc<Self>>,
 }
 
 /// By the position of the node.
@@ -42,6 +46,7 @@ impl ResolvedTarget {
     /// may be built again later in the run, as a parent or for deferred outputs.
     pub async fn new(
         workspace: &Arc<Workspace>,
+        builders: Arc<Builders>,
         definition: &Definition,
         target: &Target,
         from_steps: BTreeMap<String, Context>,
@@ -49,7 +54,9 @@ impl ResolvedTarget {
         reporter: &Reporter,
     ) -> Result<Self> {
         let (definition, target) = (Arc::new(definition.clone()), Arc::new(target.clone()));
-        let inputs = Inputs::gather(workspace, &definition, &target, from_steps, reporter).await?;
+        let mut inputs =
+            Inputs::gather(workspace, &definition, &target, from_steps, reporter).await?;
+        inputs.move_parents(&builders);
         policy::refuse_local(workspace, &definition, &target, &inputs.dockerfile)?;
         let (credentials, agents) = secrets::of_target(workspace, &definition, &target).await?;
         let mut git_labels = Attributes::new();
@@ -69,8 +76,37 @@ impl ResolvedTarget {
             credentials,
             image: OnceCell::new(),
             node_builds: OnceCell::new(),
-            _agents: agents,
+            agents: agents.into(),
+            moved: OnceLock::new(),
+            builders,
         })
+    }
+
+    /// The same target on `builders`, where nothing of it has been built unless it was moved before.
+    pub fn moved_to(self: &Arc<Self>, builders: &Arc<Builders>) -> Arc<Self> {
+        if Arc::ptr_eq(&self.builders, builders) {
+            return self.clone();
+        }
+        let moved = self.moved.get_or_init(|| {
+            let mut inputs = self.inputs.clone();
+            inputs.move_parents(builders);
+            Arc::new(Self {
+                name: self.name.clone(),
+                target: self.target.clone(),
+                inputs,
+                builders: builders.clone(),
+                git_labels: self.git_labels.clone(),
+                definition: self.definition.clone(),
+                workspace: self.workspace.clone(),
+                keeps_result: self.keeps_result,
+                credentials: self.credentials.clone(),
+                image: OnceCell::new(),
+                node_builds: OnceCell::new(),
+                agents: self.agents.clone(),
+                moved: OnceLock::new(),
+            })
+        });
+        moved.moved_to(builders)
     }
 
     /// Builds it on every node, and exports nothing.

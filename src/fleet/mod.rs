@@ -95,9 +95,19 @@ impl Fleet {
         Ok(None)
     }
 
-    /// Where images are built: the first Docker host, or beside clusters alone Docker's own.
-    pub fn engine(&self) -> &DockerHost {
-        &self.engine
+    /// Where images are built: the first Docker host that is not lost, or beside clusters alone
+    /// Docker's own.
+    pub async fn engine(&self) -> &DockerHost {
+        if self.engines.len() > 1 {
+            // If none answers, the step that needs one reports it.
+            let _ = self.capacities().await;
+        }
+        self.live().find_map(|host| self.engines.get(&host)).unwrap_or(&self.engine)
+    }
+
+    /// Whether a Docker host other than `host` is left.
+    pub fn has_other_engine(&self, host: usize) -> bool {
+        self.live().any(|other| other != host && self.engines.contains_key(&other))
     }
 
     pub fn hosts(&self) -> &[Arc<dyn Host>] {

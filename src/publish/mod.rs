@@ -68,6 +68,11 @@ impl Publisher {
         self.owners().content_at(path).is_some()
     }
 
+    /// Lets a step that starts again give its own paths other content.
+    pub fn release(&self, step: &str) {
+        self.owners().release(step);
+    }
+
     fn owners(&self) -> MutexGuard<'_, Owners> {
         self.owners.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -18,6 +18,8 @@ struct Claim {
     content: Content,
     /// None if the step does not mind another's mode.
     executable: Option<bool>,
+    /// Whether another step writes the same.
+    is_shared: bool,
 }
 
 pub(super) struct Owners {
@@ -53,10 +55,20 @@ impl Owners {
             let problem = Problem::failed(message).hint("give each a `dest` of its own");
             return Err(problem.at(owner.place.clone()));
         }
-        let new = || Claim { step: owner.step.into(), content: content.clone(), executable };
+        let new = || Claim {
+            step: owner.step.into(),
+            content: content.clone(),
+            executable,
+            is_shared: false,
+        };
         let claim = self.claims.entry(bytes(path).into()).or_insert_with(new);
         claim.executable = claim.executable.or(executable);
+        claim.is_shared |= claim.step != owner.step;
         Ok(())
+    }
+
+    pub(super) fn release(&mut self, step: &str) {
+        self.claims.retain(|_, claim| claim.step != step || claim.is_shared);
     }
 
     pub(super) fn content_at(&self, path: &Path) -> Option<&Content> {

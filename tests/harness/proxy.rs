@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use tempfile::TempDir;
@@ -28,18 +28,47 @@ impl CuttingProxy {
 
     /// Cuts once, after the first chunk from the engine that `is_last`.
     pub fn after(engine: &Engine, is_last: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Self {
+        Self::start(engine, is_last, false)
+    }
+
+    /// As [`Self::after`], but every connection is cut and no new one works.
+    pub fn for_good(
+        engine: &Engine,
+        is_last: impl Fn(&[u8]) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self::start(engine, is_last, true)
+    }
+
+    fn start(
+        engine: &Engine,
+        is_last: impl Fn(&[u8]) -> bool + Send + Sync + 'static,
+        is_for_good: bool,
+    ) -> Self {
         let folder = TempDir::new().unwrap();
         let socket = folder.path().join("socket");
         let listener = UnixListener::bind(&socket).unwrap();
         let engine = engine.host.strip_prefix("unix://").unwrap().to_owned();
         let [has_cut, is_dropped] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
         let (cut, dropped) = (has_cut.clone(), is_dropped.clone());
-        let cuts =
-            Arc::new(move |chunk: &[u8]| is_last(chunk) && !cut.swap(true, Ordering::Relaxed));
+        let open = Arc::new(Mutex::new(Some(Vec::<UnixStream>::new())));
+        let to_close = open.clone();
+        let cuts = Arc::new(move |chunk: &[u8]| {
+            let cuts = is_last(chunk) && !cut.swap(true, Ordering::Relaxed);
+            if cuts && is_for_good {
+                for near in to_close.lock().unwrap().take().unwrap() {
+                    let _ = near.shutdown(Shutdown::Both);
+                }
+            }
+            cuts
+        });
         thread::spawn(move || {
             for near in listener.incoming().take_while(|_| !dropped.load(Ordering::Relaxed)) {
-                let (near, far, cuts) =
-                    (near.unwrap(), UnixStream::connect(&engine).unwrap(), cuts.clone());
+                let near = near.unwrap();
+                match &mut *open.lock().unwrap() {
+                    Some(open) => open.extend(is_for_good.then(|| near.try_clone().unwrap())),
+                    None => break,
+                }
+                let (far, cuts) = (UnixStream::connect(&engine).unwrap(), cuts.clone());
                 let (from, to) = (near.try_clone().unwrap(), far.try_clone().unwrap());
                 thread::spawn(move || pump(from, to, |_| false));
                 thread::spawn(move || pump(far, near, &*cuts));

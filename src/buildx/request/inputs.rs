@@ -9,7 +9,7 @@ use regex::bytes::Regex;
 
 use crate::bakefile::{self, Definition, Location, NamedContext, Target};
 use crate::blocking::blocking;
-use crate::buildx::{ResolvedTarget, Workspace};
+use crate::buildx::{Builders, ResolvedTarget, Workspace};
 use crate::digest::Digest;
 use crate::download::{self, Downloader, Mirror};
 use crate::engine::buildkit::Layout;
@@ -37,6 +37,7 @@ pub struct Parent {
     pub identity: Option<Digest>,
 }
 
+#[derive(Clone)]
 pub struct Dockerfile {
     /// Its name within its folder, or within a remote context.
     pub name: String,
@@ -49,6 +50,7 @@ pub struct Dockerfile {
     pub ignore: Option<Vec<u8>>,
 }
 
+#[derive(Clone)]
 pub struct Inputs {
     pub context: Context,
     pub dockerfile: Dockerfile,
@@ -172,6 +174,17 @@ impl Inputs {
             Context::Parent(parent) => Some((key, parent)),
             _ => None,
         })
+    }
+
+    /// A parent that was built elsewhere is built again, and may then read other files or images.
+    pub fn move_parents(&mut self, builders: &Arc<Builders>) {
+        for context in self.named.values_mut() {
+            if let Context::Parent(parent) = context
+                && !Arc::ptr_eq(&parent.resolved.builders, builders)
+            {
+                *parent = Parent { resolved: parent.resolved.moved_to(builders), identity: None };
+            }
+        }
     }
 
     /// False for a Dockerfile that only copies files and sets metadata. It is a guess for scheduling.

@@ -20,8 +20,9 @@ const SWITCHES: [&str; 4] = [
 ];
 
 /// For this project on this builder.
-pub fn local(step: &Step, Planned { resolved, builders, uses }: &Planned) -> Result<KeyParts> {
-    let (inputs, environment) = (&resolved.inputs, step.environment());
+pub fn local(step: &Step, Planned { resolved, uses }: &Planned) -> Result<KeyParts> {
+    let (inputs, builders, environment) =
+        (&resolved.inputs, &resolved.builders, step.environment());
     let mut key_parts = common(LOCAL_METHOD, resolved, &resolved.target)?;
     let project = environment.working_dir().as_os_str().as_encoded_bytes();
     key_parts.add("the project", &(project, &resolved.name));
@@ -46,12 +47,12 @@ pub fn local(step: &Step, Planned { resolved, builders, uses }: &Planned) -> Res
 }
 
 /// For any machine: without paths, addresses, or caches, which differ by branch.
-pub async fn shared(Planned { resolved, builders, .. }: &Planned) -> Result<KeyParts> {
+pub async fn shared(resolved: &ResolvedTarget) -> Result<KeyParts> {
     let bare =
         Target { cache_from: Vec::new(), cache_to: Vec::new(), ..Target::clone(&resolved.target) };
     let mut key_parts = common(SHARED_METHOD, resolved, &bare)?;
     if bare.platforms.is_empty() {
-        key_parts.add("the platform", &builders.clients[0].platforms().await?.first());
+        key_parts.add("the platform", &resolved.builders.clients[0].platforms().await?.first());
     }
     key_parts.add("the environment", &resolved.git_labels);
     key_parts.add("the ignore files", &resolved.inputs.ignore_files);

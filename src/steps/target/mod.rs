@@ -45,13 +45,21 @@ pub struct TargetImage {
 }
 
 pub async fn run(step: &Step, target: &Target) -> Result<OrSkipped<TargetProduct>> {
-    let planned = Planned::new(step, target).await?;
+    let mut planned = Planned::new(step, target).await?;
     unordered::warn_if_not_loaded(step, &planned);
+    loop {
+        match run_on_builder(step, &planned).await {
+            Err(error) => planned = planned.move_after(step, error).await?,
+            outcome => return outcome,
+        }
+    }
+}
 
-    let key_parts = key::local(step, &planned)?;
+async fn run_on_builder(step: &Step, planned: &Planned) -> Result<OrSkipped<TargetProduct>> {
+    let key_parts = key::local(step, planned)?;
     let key = key_parts.key();
-    let lookup = record::look_up(step, &planned, key_parts).await?;
-    let shared = SharedBuilds::load(step, &planned).await?;
+    let lookup = record::look_up(step, planned, key_parts).await?;
+    let shared = SharedBuilds::load(step, planned).await?;
 
     let record = match lookup {
         Lookup::Hit(record) => reuse(step, *record).await?,
@@ -62,7 +70,7 @@ pub async fn run(step: &Step, target: &Target) -> Result<OrSkipped<TargetProduct
                 return Ok(OrSkipped::Done(product));
             }
             or_skip!(step.start_work(reason));
-            let record = build(step, &planned, key).await;
+            let record = build(step, planned, key).await;
             unordered::warn(step, &planned.resolved.sources());
             record?
         }
@@ -129,7 +137,7 @@ async fn export_and_record(
     let mut outputs =
         planned.execute(&step, async |executor| export::outputs(resolved, &executor).await).await?;
     if planned.uses.outputs {
-        planned.builders.forget_checked_images();
+        resolved.builders.forget_checked_images();
     }
     let artifacts = report(&step, &outputs);
     if step.options().skip_unchanged {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::bakefile::{Kind, NamedContext, Target};
 use crate::buildx::{Builders, Context, Executor, Parent, ResolvedTarget, Workspace};
 use crate::digest::Digest;
-use crate::error::Problem;
+use crate::error::{Fault, Problem};
 use crate::files::{Folder, Opener};
 use crate::once::Once;
 use crate::plan::Carries;
@@ -23,13 +23,13 @@ const DEFAULT_LIMIT: usize = 32;
 #[derive(Default)]
 pub struct Shared {
     workspace: OnceLock<Arc<Workspace>>,
-    builders: Once<(), Arc<Builders>>,
+    /// By the address of the engine.
+    builders: Once<String, Arc<Builders>>,
 }
 
 #[derive(Clone)]
 pub struct Planned {
     pub resolved: Arc<ResolvedTarget>,
-    pub builders: Arc<Builders>,
     pub uses: Uses,
 }
 
@@ -58,13 +58,14 @@ impl Planned {
         let (definition, contexts) = (step.definition(), contexts_from_steps(step, target)?);
         let resolved = ResolvedTarget::new(
             workspace(step),
+            builders,
             definition,
             target,
             contexts,
             is_reused,
             &step.reporter,
         );
-        Ok(Self { resolved: Arc::new(resolved.await?), builders, uses })
+        Ok(Self { resolved: Arc::new(resolved.await?), uses })
     }
 
     /// Does `work` on the builder, as part of `step` and in that step's log.
@@ -75,7 +76,7 @@ impl Planned {
     ) -> Result<T> {
         let owner = step.clone();
         let on_stage = move |stage| owner.enter_stage(stage);
-        Executor::run(&self.resolved, &self.builders, &step.reporter, on_stage, work).await
+        Executor::run(&self.resolved, &step.reporter, on_stage, work).await
     }
 
     /// A build takes its share of the engine that it runs on, if that is one of the hosts.
@@ -97,6 +98,25 @@ impl Planned {
         }
     }
 
+    /// The target on another host, if `error` came from losing its own. Otherwise `error`.
+    pub async fn move_after(&self, step: &Step, error: anyhow::Error) -> Result<Self> {
+        let host = self.host(step).filter(|_| Fault::of(&error) == Fault::Unreachable);
+        let Some(host) = host else { return Err(error) };
+        if !step.fleet().has_other_engine(host) || !step.fleet().is_lost(host).await {
+            return Err(error);
+        }
+        let moved = Self { resolved: self.resolved.moved_to(&builders(step).await?), ..*self };
+        // `--builder` may name the lost engine.
+        if moved.host(step).is_some_and(|host| !step.fleet().live().any(|live| live == host)) {
+            return Err(error);
+        }
+        let engine = &moved.resolved.builders.engine;
+        step.reporter
+            .warn(Problem::failed(format!("starting again on {engine}, because {error:#}")));
+        step.publisher().release(step.name());
+        Ok(moved)
+    }
+
     /// What targets that build on this one are given, if there are any.
     pub fn as_parent(&self, identity: Option<Digest>) -> Option<Parent> {
         self.uses.parent.then(|| Parent { resolved: self.resolved.clone(), identity })
@@ -104,7 +124,7 @@ impl Planned {
 
     /// The position of the host whose engine is the builder.
     fn host(&self, step: &Step) -> Option<usize> {
-        let engine = self.builders.clients[0].node().engine()?;
+        let engine = self.resolved.builders.clients[0].node().engine()?;
         step.fleet().hosts().iter().position(|host| host.name() == engine.address())
     }
 }
@@ -124,11 +144,12 @@ fn workspace(step: &Step) -> &Arc<Workspace> {
 
 async fn builders(step: &Step) -> Result<Arc<Builders>, Problem> {
     let (fleet, settings) = (step.fleet(), &step.options().targets);
-    let engine = fleet.engine().endpoint().clone();
+    let engine = fleet.engine().await.endpoint().clone();
+    let address = engine.address().to_owned();
     let making = async {
         Builders::new(settings, engine, fleet.deadline(), step.environment()).map(Arc::new)
     };
-    step.targets().builders.get((), making).await
+    step.targets().builders.get(address, making).await
 }
 
 fn contexts_from_steps(step: &Step, target: &Target) -> Result<BTreeMap<String, Context>> {

@@ -89,7 +89,7 @@ async fn changed_image(step: &Step, planned: &Planned, record: &Record) -> Optio
     let bases = bases.iter().map(|image| (image, "the base image", "has changed"));
     let made = record.outputs.images.iter().map(|it| (it, "its output", "is no longer in place"));
     let changes = bases.chain(made).map(async |(image, role, change)| {
-        let is_current = image.is_current(&planned.builders, step.environment()).await;
+        let is_current = image.is_current(&planned.resolved.builders, step.environment()).await;
         (!is_current).then(|| format!("{role} {} {change}", image.subject()))
     });
     join_all(Vec::from_iter(changes)).await.into_iter().flatten().next()

@@ -52,12 +52,12 @@ pub struct LazyImage {
 impl SharedBuilds {
     /// Gives nothing if there is no shared cache, or the target is never skipped.
     pub async fn load(step: &Step, planned: &Planned) -> Result<Option<Self>> {
-        let Planned { resolved, uses, .. } = planned;
+        let Planned { resolved, uses } = planned;
         let is_wanted = !step.shared_caches().is_empty() && (uses.image || uses.parent);
         if !is_wanted || resolved.target.call.is_some() || resolved.why_never_skipped().is_some() {
             return Ok(None);
         }
-        let key = key::shared(planned).await?.key();
+        let key = key::shared(resolved).await?.key();
         let mut shared = Self { planned: planned.clone(), key, builds: Vec::new() };
         let own = step.with_store(move |store| store.result(key)).await?.found();
         let others = step.shared_caches().fetch(key).await.map(|(stored, _)| stored);
@@ -96,7 +96,7 @@ impl SharedBuilds {
     /// The target's product without building it, if nothing of it is to be seen by the user and
     /// a recorded build read what is here now.
     pub async fn lazy_product(&self, step: &Step) -> Result<Option<TargetProduct>> {
-        let (Planned { resolved, uses, .. }, bakefile) = (&self.planned, step.bakefile());
+        let (Planned { resolved, uses }, bakefile) = (&self.planned, step.bakefile());
         let is_asked_for = bakefile
             .requested
             .iter()
@@ -136,8 +136,9 @@ impl SharedBuilds {
         let Some(ReadSet { reads, bases }) = rename_folders(read_set, path) else {
             return Ok(false);
         };
-        let bases =
-            bases.iter().map(|it| it.is_current(&self.planned.builders, step.environment()));
+        let bases = bases
+            .iter()
+            .map(|it| it.is_current(&self.planned.resolved.builders, step.environment()));
         if join_all(Vec::from_iter(bases)).await.contains(&false) {
             return Ok(false);
         }
@@ -164,21 +165,30 @@ impl SharedBuilds {
 impl LazyImage {
     /// Builds it, once, as part of `step` and in that step's log.
     pub fn build<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, Result<Image>> {
-        let planned = &self.shared.planned;
-        let resolved = &planned.resolved;
+        let resolved = &self.shared.planned.resolved;
         let building = async move {
-            let _room = step.reserve(planned.demand(step)).await?;
-            step.reporter.activity(format!("building its image, {}", resolved.name));
-            let make = async |executor: Executor| export::image(resolved, &executor).await.cloned();
-            let image = planned.execute(step, make).await?;
-            if let Ok(read_set) = resolved.read_set() {
-                self.shared.add(step, &read_set, Some(&image)).await?;
+            let mut planned = self.shared.planned.clone();
+            loop {
+                match self.build_on(step, &planned).await {
+                    Err(error) => planned = planned.move_after(step, error).await?,
+                    outcome => return outcome,
+                }
             }
-            anyhow::Ok(image)
         };
         step.unblock_scheduler();
         step.reporter.activity(format!("waiting for its image, {}", resolved.name));
         async move { self.built.get_or_try_init(|| building).await.cloned() }.boxed()
+    }
+
+    async fn build_on(&self, step: &Step, planned: &Planned) -> Result<Image> {
+        let (resolved, _room) = (&planned.resolved, step.reserve(planned.demand(step)).await?);
+        step.reporter.activity(format!("building its image, {}", resolved.name));
+        let make = async |executor: Executor| export::image(resolved, &executor).await.cloned();
+        let image = planned.execute(step, make).await?;
+        if let Ok(read_set) = resolved.read_set() {
+            self.shared.add(step, &read_set, Some(&image)).await?;
+        }
+        Ok(image)
     }
 }
 

@@ -39,8 +39,8 @@ pub fn warn(step: &Step, sources: &Sources) {
 }
 
 /// Warns if a job waits for one of the target's tags, and would find an older image under it.
-pub fn warn_if_not_loaded(step: &Step, Planned { resolved, builders, .. }: &Planned) {
-    let (plan, node) = (step.plan(), builders.clients[0].node());
+pub fn warn_if_not_loaded(step: &Step, Planned { resolved, .. }: &Planned) {
+    let (plan, node) = (step.plan(), resolved.builders.clients[0].node());
     let waiting = step.node().dependents.iter().filter(|edge| edge.carries == Carries::Order);
     let mut jobs = waiting.map(|edge| plan.definition(edge.step)).filter(|other| {
         matches!(&other.body, Body::Job(job) if matches!(&job.image, Some(Image::Reference(image))

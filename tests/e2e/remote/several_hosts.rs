@@ -5,7 +5,9 @@ use std::ffi::OsStr;
 use std::process::Command;
 
 use super::{OwnImage, dead_address, job};
-use crate::harness::{BUSYBOX, Engine, Outcome, Project, Registry, Report, bed};
+use crate::harness::{
+    BUSYBOX, CuttingProxy, Engine, Outcome, Project, Registry, Report, bed, unique,
+};
 
 /// Four jobs that each leave a file `a`. `-j 4` starts them together, and so spreads them.
 fn four_jobs(image: &str, run: &str, attributes: &str) -> Project {
@@ -141,4 +143,46 @@ fn cutting_a_link_in_the_middle_of_a_job_loses_nothing() {
         ["1", "2", "3", "4"].map(|n| project.read(format!("out/j{n}/a"))).concat(),
         "1\n2\n3\n4\n"
     );
+}
+
+/// Two targets, one on top of the other, and a job in the upper one.
+fn layered_targets(command: &str) -> Project {
+    let salt = unique("salt");
+    Project::with(format!(
+        r#"
+        target "lower" {{ dockerfile-inline = "FROM {BUSYBOX}\nRUN echo {salt} >/salt; echo lower >/a" }}
+        target "upper" {{
+          contexts          = {{ lower = "target:lower" }}
+          dockerfile-inline = "FROM lower\nRUN {command}; echo upper >>/a"
+        }}
+        job "j" {{
+          image     = "target:upper"
+          inputs    = []
+          run       = "cp /a a"
+          artifacts = ["a"]
+        }}"#
+    ))
+    .on(&Engine::modern())
+}
+
+#[test]
+fn targets_are_built_on_the_first_host_that_answers() {
+    let (_held, address) = dead_address();
+    let project = layered_targets("true");
+    let matrix = format!("matrix -H tcp://{address} -H {}", Engine::modern().host);
+    assert_eq!(project.report(&matrix, 0).statuses(), "j=built lower=built upper=built");
+    assert_eq!(project.read("out/j/a"), "lower\nupper\n");
+    assert_eq!(project.report(&matrix, 0).statuses(), "j=cached lower=cached upper=cached");
+}
+
+#[test]
+fn a_target_whose_host_is_lost_is_built_on_another_with_its_parent() {
+    let first = CuttingProxy::for_good(&Engine::modern(), |chunk| {
+        chunk.windows(8).any(|text| text == b"underway")
+    });
+    let (project, second) = (layered_targets("echo under''way; sleep 2"), Engine::machine().host);
+    let matrix = format!("matrix -H {} -H {second} --report report.json", first.host);
+    project.run(&matrix).ok().says(&format!("starting again on {second}, because"));
+    assert_eq!(project.last_report().step("upper")["host"], second);
+    assert_eq!(project.read("out/j/a"), "lower\nupper\n");
 }
