@@ -1,6 +1,5 @@
 //! `vbake audit`: what a wheel or library holds, and whether it is what it says.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,6 +7,7 @@ use anyhow::Result;
 
 use super::exit_code;
 use crate::error::Fault;
+use crate::gpu::Target;
 use crate::wheel::{self, Audit};
 use crate::{ui, units};
 
@@ -21,7 +21,7 @@ Examples:
   vbake audit dist/*.whl
   vbake audit --json build/libops.so")]
 pub struct Args {
-    /// Wheels, libraries, programs, code objects or offload bundles
+    /// Wheels, libraries, programs, or files of GPU code
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How to write the result; with `json`, one object for each file
@@ -66,10 +66,11 @@ fn describe(audit: &Audit) -> String {
             let torch = variant.torch.clone().unwrap_or_default();
             let (size, compressed) =
                 (units::size(variant.size), units::size(variant.compressed_size));
-            vec![variant.name.clone(), torch, abi.into(), size, compressed, gfx_sizes(&variant.gfx)]
+            let gpu = target_sizes(variant.gpu.gfx.iter().chain(&variant.gpu.sm));
+            vec![variant.name.clone(), torch, abi.into(), size, compressed, gpu]
         });
         text += "\n";
-        text += &ui::table(&["VARIANT", "TORCH", "ABI", "SIZE", "COMPRESSED", "GFX"], rows);
+        text += &ui::table(&["VARIANT", "TORCH", "ABI", "SIZE", "COMPRESSED", "GPU"], rows);
     }
     text += "\n";
     text.extend(audit.notes.iter().map(|note| format!("note: {note}\n")));
@@ -90,6 +91,7 @@ fn facts(audit: &Audit) -> Vec<(&'static str, String)> {
             derived.map(|derived| format!("; vbake would derive {derived}")).unwrap_or_default();
         facts.push(("tag", format!("{} is {}{derived}", tag.claimed, verdict(tag.is_true))));
         facts.push(("RECORD", verdict(audit.record_is_true == Some(true)).into()));
+        facts.push(("requires", audit.requires_torch.join(" | ")));
         facts.push(("binaries", audit.binaries.len().to_string()));
     } else if let [binary] = &audit.binaries[..] {
         facts.push(("machine", binary.machine.unwrap_or_default().into()));
@@ -97,11 +99,12 @@ fn facts(audit: &Audit) -> Vec<(&'static str, String)> {
         facts.push(("runpath", binary.runpath.join(":")));
     }
     facts.push(("needs", audit.needed.join(" ")));
-    facts.push(("gfx", gfx_sizes(&audit.gfx)));
+    facts.push(("gfx", target_sizes(&audit.gpu.gfx)));
+    facts.push(("sm", target_sizes(&audit.gpu.sm)));
     facts
 }
 
-fn gfx_sizes(sizes: &BTreeMap<String, u64>) -> String {
-    let each = sizes.iter().map(|(target, &size)| format!("{target} ({})", units::size(size)));
+fn target_sizes<'a>(sizes: impl IntoIterator<Item = (&'a Target, &'a u64)>) -> String {
+    let each = sizes.into_iter().map(|(target, &size)| format!("{target} ({})", units::size(size)));
     each.collect::<Vec<_>>().join(", ")
 }

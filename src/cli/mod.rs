@@ -66,7 +66,7 @@ enum Command {
     Logs(logs::Args),
     /// Open a shell in a job's container, with its inputs in place
     Shell(shell::Args),
-    /// Show and check a wheel or library: variants, gfx targets, needs, tag and RECORD
+    /// Show and check a wheel or library: variants, GPU targets, needs, tag and RECORD
     Audit(audit::Args),
     /// Inspect, join and retag images in registries
     Imagetools(imagetools::Args),

@@ -12,7 +12,7 @@ use super::symbols::{self, Role, is_python_symbol};
 use crate::gpu;
 use crate::region::Region;
 
-/// A well-formed ELF file or offload bundle.
+/// A well-formed ELF file, or a file of GPU code.
 #[derive(Clone, Debug, Default)]
 pub struct Binary {
     /// Present in a program or library for a CPU.
@@ -64,7 +64,7 @@ impl Binary {
             return Ok(None);
         }
         if !head.starts_with(header::MAGIC) {
-            return Ok(Some(Self { host: None, gpu: gpu::read_all(region)? }));
+            return Ok(Some(Self { host: None, gpu: gpu::read_file(region)? }));
         }
         let elf = Elf::open(file)?;
         if let Some(code) = gpu::read_object(region)? {
@@ -115,11 +115,10 @@ fn embedded_gpu_code(elf: &Elf) -> Result<Vec<gpu::Code>> {
         for section in &elf.sections {
             if section.has_bytes() && elf.is_named(section, &whole_name) {
                 ensure!(section.offset >= end, "its {name} sections overlap");
-                found.extend(gpu::read_all(elf.region.part(
-                    section.offset,
-                    section.size,
+                found.extend(gpu::read_section(
                     name,
-                )?)?);
+                    elf.region.part(section.offset, section.size, name)?,
+                )?);
                 end = section.offset + section.size;
             }
         }

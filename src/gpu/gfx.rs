@@ -1,5 +1,6 @@
 //! AMD GPU target ids, such as `gfx90a:xnack-`, and which code runs on which device.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -40,7 +41,7 @@ pub fn processor_numbered(number: u8) -> Option<String> {
 }
 
 /// A processor and its features. A feature that is `None` may be on or off.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GfxTarget {
     pub processor: String,
     pub sramecc: Option<bool>,
@@ -48,6 +49,31 @@ pub struct GfxTarget {
 }
 
 impl GfxTarget {
+    /// 9 for `gfx90a` and `gfx9-4-generic`, and 11 for `gfx1100`.
+    fn generation(&self) -> u32 {
+        let name = self.processor.trim_start_matches("gfx");
+        let model = name.split('-').next().unwrap_or_default();
+        let len = model.len().saturating_sub(if name.ends_with("generic") { 0 } else { 2 });
+        model.get(..len).and_then(|digits| digits.parse().ok()).unwrap_or(0)
+    }
+
+    fn sort_key(&self) -> impl Ord {
+        (self.generation(), &self.processor, self.sramecc, self.xnack)
+    }
+
+    /// The nearest target that exists, if this one surely does not.
+    pub(super) fn correction(&self) -> Option<Self> {
+        let known = || (0..=u8::MAX).filter_map(processor_numbered);
+        if (11..20).contains(&self.generation()) || known().any(|name| name == self.processor) {
+            return None;
+        }
+        let likeness = |name: &String| {
+            let same_start = name.bytes().zip(self.processor.bytes()).take_while(|(a, b)| a == b);
+            (usize::MAX - strsim::levenshtein(name, &self.processor), same_start.count())
+        };
+        Some(Self { processor: known().max_by_key(likeness)?, ..self.clone() })
+    }
+
     /// Whether some device that this id describes can run `code`.
     pub fn can_run(&self, code: &Self) -> bool {
         let agree = |a: Option<bool>, b: Option<bool>| a.zip(b).is_none_or(|(a, b)| a == b);
@@ -70,6 +96,18 @@ impl GfxTarget {
                 codes.iter().any(|code| device.can_run(code))
             })
         })
+    }
+}
+
+impl Ord for GfxTarget {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.sort_key().cmp(&other.sort_key())
+    }
+}
+
+impl PartialOrd for GfxTarget {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -4,15 +4,20 @@
 
 mod code;
 mod coverage;
+mod cuda;
+mod fatbin;
 mod gfx;
 mod object_header;
 mod offload;
 mod runtimes;
 mod sm;
 mod target;
+#[cfg(test)]
+mod tests;
 
-pub use code::{Code, MAGIC_LEN, SECTIONS, begins, read_all, read_object};
-pub use coverage::shortfall;
+pub use code::{Code, MAGIC_LEN, SECTIONS, begins, read_file, read_object, read_section};
+pub use coverage::{partial_targets, shortfall};
 pub use gfx::GENERIC_TARGETS;
 pub use runtimes::{comes_with_torch, is_gpu_runtime};
-pub use target::Target;
+pub use sm::SmTarget;
+pub use target::{Target, Vendor};

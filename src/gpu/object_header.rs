@@ -2,6 +2,7 @@
 
 use bytes::Buf;
 
+pub const EM_CUDA: u16 = 190;
 pub const EM_AMDGPU: u16 = 224;
 
 pub struct ObjectHeader {

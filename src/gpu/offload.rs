@@ -13,7 +13,7 @@ use super::object_header::{EM_AMDGPU, ObjectHeader};
 use super::target::Target;
 use crate::region::Region;
 
-pub const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 /// What all spellings of the triple share. Before it is `amdgcn` or such as `amdgpu12.00`, and
 /// after it an environment that is absent, empty or `unknown`.
@@ -22,6 +22,12 @@ const VENDOR_AND_OS: &str = "-amd-amdhsa-";
 const MOST_ENTRIES: u64 = 1024;
 const LONGEST_LABEL: u64 = 1024;
 const LARGEST_UNPACKED: u64 = 16 << 30;
+
+impl CodeObject {
+    fn amd(target: GfxTarget, size: u64) -> Self {
+        Self { target: Target::Gfx(target), size, is_empty: false }
+    }
+}
 
 pub fn begins(head: &[u8]) -> bool {
     head.starts_with(PLAIN_MAGIC) || matches!(head.strip_prefix(COMPRESSED_MAGIC), Some([_, 0, ..]))
@@ -142,11 +148,11 @@ fn read_entry(entry: &Entry, bytes: impl Read) -> Result<Option<CodeObject>> {
     };
     found.sramecc = found.sramecc.or(label.sramecc);
     found.xnack = found.xnack.or(label.xnack);
-    Ok(Some(CodeObject { target: Target::Gfx(found), size: entry.size }))
+    Ok(Some(CodeObject::amd(found, entry.size)))
 }
 
 pub fn code_object(bytes: impl Read, size: u64) -> Result<Option<CodeObject>> {
-    Ok(target_of(bytes, size)?.map(|target| CodeObject { target: Target::Gfx(target), size }))
+    Ok(target_of(bytes, size)?.map(|target| CodeObject::amd(target, size)))
 }
 
 /// The target of `size` bytes, unless they are something else, such as host code or bitcode.

@@ -123,11 +123,11 @@ impl Assembly {
         let mut sizes: Vec<_> =
             self.manifest.variants.iter().map(|variant| (packed_size(variant), variant)).collect();
         sizes.sort_by_key(|&(size, _)| std::cmp::Reverse(size));
-        let line = |(size, variant): (u64, &Variant)| match variant.gfx.join(", ") {
-            gfx if gfx.is_empty() || gfx == variant.name => {
+        let line = |(size, variant): (u64, &Variant)| match variant.targets().join(", ") {
+            gpus if gpus.is_empty() || gpus == variant.name => {
                 format!("{}: {}", variant.name, units::size(size))
             }
-            gfx => format!("{} ({gfx}): {}", variant.name, units::size(size)),
+            gpus => format!("{} ({gpus}): {}", variant.name, units::size(size)),
         };
         sizes.into_iter().map(line).collect()
     }

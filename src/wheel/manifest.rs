@@ -34,6 +34,8 @@ pub struct Variant {
     pub runtime: Option<String>,
     pub cxx11_abi: Option<bool>,
     pub gfx: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sm: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub files: Vec<File>,
 }
@@ -103,15 +105,25 @@ impl File {
 }
 
 impl Variant {
-    /// Whether the loader can choose between the two only by name.
+    /// Its GPU targets, of both vendors.
+    pub fn targets(&self) -> Vec<&str> {
+        self.gfx.iter().chain(&self.sm).map(String::as_str).collect()
+    }
+
+    /// Whether the loader has to be given its name, to choose it over `other`.
     pub fn rivals(&self, other: &Self) -> bool {
         let shares = |file: &File| {
             other.files.iter().any(|f| f.name == file.name && f.python == file.python)
         };
+        let (own, others) = (self.targets(), other.targets());
+        let is_for_same_gpu = self.runtime == other.runtime
+            && (own == others || own.iter().any(|target| others.contains(target)));
+        // Under a torch for CUDA, a build for CUDA is preferred even with no GPU.
+        let is_outranked = own.is_empty() && !other.sm.is_empty();
         self.name != other.name
-            && (&self.folder, &self.torch, &self.runtime, self.cxx11_abi)
-                == (&other.folder, &other.torch, &other.runtime, other.cxx11_abi)
-            && (self.gfx == other.gfx || self.gfx.iter().any(|target| other.gfx.contains(target)))
+            && (&self.folder, &self.torch, self.cxx11_abi)
+                == (&other.folder, &other.torch, other.cxx11_abi)
+            && (is_for_same_gpu || is_outranked)
             && self.files.iter().any(shares)
     }
 }

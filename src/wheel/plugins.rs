@@ -79,17 +79,19 @@ pub fn describe(plugin: &Plugin) -> Result<Vec<File>> {
     Ok(files.collect())
 }
 
-/// `2_6_0` for torch 2.6.0, with the gfx targets where one torch has several builds for GPUs.
+/// `2_6_0` for torch 2.6.0, with the targets where one torch has several builds for GPUs.
 fn suffix(variant: &Variant, plugins: &[Plugin]) -> String {
     let Some(torch) = &variant.torch else { return identifier(&variant.name) };
     let numbers = torch.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
     let mut parts: Vec<_> =
         numbers.split('.').filter(|n| !n.is_empty()).chain(["0"; 3]).take(3).collect();
-    let differs_in_gfx = |Plugin { variant: other, .. }: &Plugin| {
-        other.folder == variant.folder && other.torch == variant.torch && other.gfx != variant.gfx
+    let differs_in_gpu = |Plugin { variant: other, .. }: &Plugin| {
+        other.folder == variant.folder
+            && other.torch == variant.torch
+            && other.targets() != variant.targets()
     };
-    if plugins.iter().any(differs_in_gfx) {
-        parts.extend(variant.gfx.iter().map(String::as_str));
+    if plugins.iter().any(differs_in_gpu) {
+        parts.extend(variant.targets());
     }
     identifier(&parts.join("_").replace("xnack+", "xnack_on").replace("sramecc+", "sramecc_on"))
 }

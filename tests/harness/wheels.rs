@@ -13,7 +13,8 @@ pub fn package(project: Project) -> Project {
     project
 }
 
-/// Runs `script` in the project, where `hip` compiles a kernel and `lib` a line of C.
+/// Runs `script` in the project, where `hip` compiles a kernel and `lib` a line of C, and
+/// `cuda FILE SAMPLE...` links fatbins of tests/gpu/samples into a library.
 #[track_caller]
 pub fn sh(project: &Project, script: &str) -> Outcome {
     const FUNCTIONS: &str = r#"
@@ -25,6 +26,11 @@ pub fn sh(project: &Project, script: &str) -> Outcome {
             '__attribute__((global)) void kernel(int *out) { *out = 1; }' > "$KERNEL"
           clang++-22 -O1 -nogpulib -nogpuinc -fPIC -c "$KERNEL" "$@"
         }
+        cuda() {
+          file=$1; shift
+          for name; do printf '.section .nv_fatbin,"a"\n.balign 8\n.incbin "%s"\n' "$FATBINS/$name.fatbin"; done > ../fatbins.s
+          lib 'int a;' -x none ../fatbins.s -Wl,-z,noexecstack -o "$file"
+        }
         code() { hip --offload-device-only --no-gpu-bundle-output --offload-arch=$1 -o $2; }
     "#;
     let path = ["VBAKE_TEST_TOOLS", "PATH"]
@@ -34,7 +40,11 @@ pub fn sh(project: &Project, script: &str) -> Outcome {
         .collect::<Vec<_>>()
         .join(":");
     Outcome::of(
-        project.program("sh", "-ec").arg(format!("{FUNCTIONS}\n{script}")).env("PATH", path),
+        project
+            .program("sh", "-ec")
+            .arg(format!("{FUNCTIONS}\n{script}"))
+            .env("PATH", path)
+            .env("FATBINS", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/samples")),
     )
     .ok()
 }

@@ -13,6 +13,7 @@ use crate::bakefile::field::{
 use crate::bakefile::schema::{Form, schema};
 use crate::bakefile::settings::Settings;
 use crate::error::Problem;
+use crate::gpu::{SmTarget, Target};
 use crate::hcl::Value;
 
 schema! {
@@ -114,17 +115,20 @@ pub struct JobVariant {
     pub torch: Option<String>,
     pub cxx11_abi: Option<bool>,
     pub gfx: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sm: Vec<String>,
     pub labels: BTreeMap<String, String>,
 }
 
 impl JobVariant {
-    /// Every key with its value. `gfx` comes once for each target id.
+    /// Every key with its value. `gfx` and `sm` come once for each target.
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         let torch = self.torch.iter().map(|torch| ("torch", torch.as_str()));
         let abi = self.cxx11_abi.map(|abi| ("cxx11-abi", if abi { "true" } else { "false" }));
         let gfx = self.gfx.iter().map(|gfx| ("gfx", gfx.as_str()));
+        let sm = self.sm.iter().map(|sm| ("sm", sm.as_str()));
         let labels = self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        torch.chain(abi).chain(gfx).chain(labels)
+        torch.chain(abi).chain(gfx).chain(sm).chain(labels)
     }
 }
 
@@ -201,6 +205,15 @@ impl JobVariant {
             ("torch", _) => self.torch = Some(String::read(value)?),
             ("cxx11-abi", _) => self.cxx11_abi = Some(Value::String(value.to_text()?).to_bool()?),
             ("gfx", _) => self.gfx = Vec::read(&one_or_many(value)?)?,
+            // Any other text is a label, as it was before targets were checked.
+            ("sm", _)
+                if String::read(value).map_or(true, |text| text.parse::<SmTarget>().is_ok()) =>
+            {
+                self.sm = Vec::read(&one_or_many(value)?)?;
+                for target in &self.sm {
+                    Target::Sm(target.parse()?).check_exists()?;
+                }
+            }
             ("cxx11_abi" | "cxx11abi", _) => {
                 return Err(Problem::invalid("the key is written `cxx11-abi`"));
             }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use globset::GlobSet;
 
 use super::image::{Library, Search};
-use super::{Checks, Copied, Native, Natives};
+use super::{Checks, Copied, NativeFile, NativeFiles};
 use crate::elf::{Edits, HostCode, Links};
 use crate::error::Problem;
 use crate::paths::{folder_of, name_of, origin_relative};
@@ -38,15 +38,15 @@ const NEVER_BUNDLED: [&str; 20] = [
 
 const MOST_LIBRARIES: usize = 1000;
 
-/// A file of the result whose needs are to be met.
-struct Needy {
+/// A file of the result whose libraries are to be bundled.
+struct Dependent {
     path: String,
     needed: Vec<String>,
     search: Search,
 }
 
-/// How one file reaches what it needs.
-struct Wiring {
+/// The edits with which one file finds its libraries.
+struct LinkChanges {
     runpath: Vec<String>,
     /// Libraries that it named by a path, and their names.
     renamed: BTreeMap<String, String>,
@@ -60,7 +60,7 @@ struct Bundle<'c, 'a> {
     /// The job's own libraries by name, which are used where they are.
     built: BTreeMap<String, String>,
     seen: HashSet<String>,
-    pending: VecDeque<(Needy, Library)>,
+    pending: VecDeque<(Dependent, Library)>,
 }
 
 impl<'a> Checks<'a> {
@@ -72,7 +72,7 @@ impl<'a> Checks<'a> {
         path: &str,
         host: &HostCode,
         edits: &mut Edits,
-        natives: &mut Natives<'a>,
+        natives: &mut NativeFiles<'a>,
     ) -> Result<()> {
         let entry = copied.entry;
         let built =
@@ -87,38 +87,38 @@ impl<'a> Checks<'a> {
             pending: VecDeque::new(),
         };
         let search = Search::default().for_file(&host.links, Some(&source_of(copied, path)));
-        let needy =
-            Needy { path: path.to_owned(), needed: edits.apply(&host.links).needed, search };
-        bundle.meet(&needy).await?.add_to(edits, &host.links);
+        let dependent =
+            Dependent { path: path.to_owned(), needed: edits.apply(&host.links).needed, search };
+        bundle.resolve(&dependent).await?.add_to(edits, &host.links);
 
-        while let Some((needy, library)) = bundle.pending.pop_front() {
+        while let Some((dependent, library)) = bundle.pending.pop_front() {
             ensure!(
                 bundle.seen.len() <= MOST_LIBRARIES,
                 "it needs over {MOST_LIBRARIES} libraries"
             );
             let mut edits = Edits::default();
-            bundle.meet(&needy).await?.add_to(&mut edits, &library.links);
+            bundle.resolve(&dependent).await?.add_to(&mut edits, &library.links);
             let original = self.copy_library(&library).await?;
-            let (file, binary) = self.rewrite(&needy.path, original, false, edits).await?;
-            if natives.get(&needy.path).is_some_and(|other| other.file != file) {
+            let (file, binary) = self.rewrite(&dependent.path, original, false, edits).await?;
+            if natives.get(&dependent.path).is_some_and(|other| other.file != file) {
                 let message =
-                    format!("two different libraries would be bundled as `{}`", needy.path);
+                    format!("two different libraries would be bundled as `{}`", dependent.path);
                 bail!(self.refusal(message, "give each file its own `bundle` folder"));
             }
-            natives.insert(needy.path, Native { entry, file, binary, is_bundled: true });
+            natives.insert(dependent.path, NativeFile { entry, file, binary, is_bundled: true });
         }
         Ok(())
     }
 }
 
 impl Bundle<'_, '_> {
-    async fn meet(&mut self, needy: &Needy) -> Result<Wiring> {
+    async fn resolve(&mut self, dependent: &Dependent) -> Result<LinkChanges> {
         // Even a file that needs nothing there may open a library of the folder with `dlopen`.
-        let runpath = vec![origin_relative(folder_of(&needy.path), self.folder)];
-        let mut wiring = Wiring { runpath, renamed: BTreeMap::new() };
-        let wanted = needy.needed.iter().filter(|name| !self.stays_out(name_of(name)));
+        let runpath = vec![origin_relative(folder_of(&dependent.path), self.folder)];
+        let mut changes = LinkChanges { runpath, renamed: BTreeMap::new() };
+        let wanted = dependent.needed.iter().filter(|name| !self.is_excluded(name_of(name)));
         let wanted: Vec<&str> = wanted.map(String::as_str).collect();
-        let mut candidates = self.checks.locate(&wanted, &needy.search).await?;
+        let mut candidates = self.checks.locate(&wanted, &dependent.search).await?;
         for needed in wanted {
             let name = name_of(needed);
             let folder = match self.built.get(name) {
@@ -127,46 +127,46 @@ impl Bundle<'_, '_> {
                 None => {
                     let found = candidates.remove(needed).unwrap_or_default();
                     let library = self.checks.first_for(self.machine, found).await?;
-                    let library = library.ok_or_else(|| self.missing(needy, needed))?;
+                    let library = library.ok_or_else(|| self.missing(dependent, needed))?;
                     if folder_of(&library.file.real_path).ends_with("/torch/lib") {
                         continue;
                     }
-                    self.enqueue(needy, name, library);
+                    self.enqueue(dependent, name, library);
                     self.folder
                 }
             };
-            wiring.runpath.push(origin_relative(folder_of(&needy.path), folder));
-            wiring.renamed.extend((name != needed).then(|| (needed.to_owned(), name.to_owned())));
+            changes.runpath.push(origin_relative(folder_of(&dependent.path), folder));
+            changes.renamed.extend((name != needed).then(|| (needed.to_owned(), name.to_owned())));
         }
-        Ok(wiring)
+        Ok(changes)
     }
 
-    fn stays_out(&self, name: &str) -> bool {
+    fn is_excluded(&self, name: &str) -> bool {
         NEVER_BUNDLED.iter().any(|prefix| name.starts_with(prefix)) || self.excluded.is_match(name)
     }
 
-    fn enqueue(&mut self, parent: &Needy, name: &str, library: Library) {
+    fn enqueue(&mut self, parent: &Dependent, name: &str, library: Library) {
         let path = match self.folder {
             "" => name.to_owned(),
             folder => format!("{folder}/{name}"),
         };
         let search = parent.search.for_file(&library.links, Some(&library.file.path));
         self.seen.insert(name.to_owned());
-        let needy = Needy { path, needed: library.links.needed.clone(), search };
-        self.pending.push_back((needy, library));
+        let dependent = Dependent { path, needed: library.links.needed.clone(), search };
+        self.pending.push_back((dependent, library));
     }
 
-    fn missing(&self, needy: &Needy, name: &str) -> Problem {
+    fn missing(&self, dependent: &Dependent, name: &str) -> Problem {
         let message = format!(
             "cannot bundle {name}: `{}` needs it, and the image has none for {}",
-            needy.path, self.machine
+            dependent.path, self.machine
         );
         let hint = "add its folder to LD_LIBRARY_PATH in `env`, or its name to `bundle-exclude`";
         self.checks.refusal(message, hint)
     }
 }
 
-impl Wiring {
+impl LinkChanges {
     /// The user's own `runpath` stays; the build machine's folders go.
     fn add_to(self, edits: &mut Edits, links: &Links) {
         let relative = links.runpath.iter().filter(|entry| Links::after_origin(entry).is_some());

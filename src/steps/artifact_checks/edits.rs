@@ -4,14 +4,18 @@ use std::io;
 
 use anyhow::Result;
 
-use super::{Checks, Copied, Natives, inspect};
+use super::{Checks, Copied, NativeFiles, inspect};
 use crate::bakefile::Artifact;
 use crate::elf::{self, Binary, Edits, Links};
 use crate::error::Problem;
 use crate::files::FileNode;
 
 impl<'a> Checks<'a> {
-    pub(super) async fn edit(&self, copied: &Copied<'a>, natives: &mut Natives<'a>) -> Result<()> {
+    pub(super) async fn edit(
+        &self,
+        copied: &Copied<'a>,
+        natives: &mut NativeFiles<'a>,
+    ) -> Result<()> {
         let (entry, edits) = (copied.entry, edits_of(copied.entry));
         if copied.files.is_empty()
             || (edits == Edits::default() && !entry.strip && entry.bundle.is_none())

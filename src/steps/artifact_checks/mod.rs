@@ -3,6 +3,7 @@
 
 mod bundle;
 mod edits;
+mod gpu_code;
 mod image;
 mod probe;
 mod symbols;
@@ -50,7 +51,7 @@ pub struct Facts {
 }
 
 /// A native file of the result.
-struct Native<'a> {
+struct NativeFile<'a> {
     entry: &'a Artifact,
     file: FileNode,
     binary: Binary,
@@ -59,7 +60,7 @@ struct Native<'a> {
 }
 
 /// By their paths in the result.
-type Natives<'a> = BTreeMap<String, Native<'a>>;
+type NativeFiles<'a> = BTreeMap<String, NativeFile<'a>>;
 
 pub struct Checks<'a> {
     step: &'a Step,
@@ -67,7 +68,7 @@ pub struct Checks<'a> {
     container: &'a dyn Container,
     /// The identity of the container's image, under which what is learnt of it is kept.
     image: Digest,
-    gfx: Vec<gpu::Target>,
+    targets: Vec<gpu::Target>,
 }
 
 impl<'a> Checks<'a> {
@@ -82,14 +83,8 @@ impl<'a> Checks<'a> {
             ContainerSource::Image(image) => image.content.digest(),
             ContainerSource::Existing(_, existing) => Digest::of_json(&existing.image),
         };
-        let gfx = job
-            .variant
-            .gfx
-            .iter()
-            .map(|id| id.parse().map(gpu::Target::Gfx))
-            .collect::<Result<_, _>>();
-        let gfx = gfx.map_err(|problem| step.blame("variant", problem))?;
-        let checks = Self { step, job, container, image, gfx };
+        let targets = gpu_code::declared_targets(step, job)?;
+        let checks = Self { step, job, container, image, targets };
         for entry in &job.artifacts {
             checks.patterns(entry.unresolved.iter().chain(&entry.bundle_exclude))?;
         }
@@ -104,7 +99,7 @@ impl<'a> Checks<'a> {
 
     pub async fn finish(&self, copied: Vec<Copied<'a>>) -> Result<Stored> {
         let mut files = Tree::default();
-        let mut natives = Natives::new();
+        let mut natives = NativeFiles::new();
         for one in &copied {
             files.graft("", &one.files).map_err(|problem| {
                 self.blame(problem.hint("give one of them another place with `to`"))
@@ -123,7 +118,8 @@ impl<'a> Checks<'a> {
         }
         self.warn_of_gpu_runtimes(&natives);
         self.warn_of_unused_patterns(&copied, &natives).await?;
-        self.check_contents(&natives)?;
+        self.check_not_empty(&natives)?;
+        self.check_gpu_code(&natives)?;
         let facts = self.check_against_image(&natives).await?;
         Ok(Stored { files, facts: serde_json::to_value(facts)?, ..Stored::default() })
     }
@@ -134,7 +130,7 @@ impl<'a> Checks<'a> {
 
     /// Other jobs may well collect a linker script that is named like a library.
     fn is_for_plugins(&self) -> bool {
-        self.is_for_torch() || !self.gfx.is_empty()
+        self.is_for_torch() || !self.targets.is_empty()
     }
 
     fn blame(&self, problem: Problem) -> Problem {
@@ -154,7 +150,7 @@ impl<'a> Checks<'a> {
         Ok(set.build()?)
     }
 
-    async fn inspect(&self, copied: &Copied<'a>) -> Result<Natives<'a>> {
+    async fn inspect(&self, copied: &Copied<'a>) -> Result<NativeFiles<'a>> {
         let (files, is_strict) = (copied.files.clone(), self.is_for_plugins());
         let found = self.step.with_store(move |store| {
             let mut found = Vec::new();
@@ -166,36 +162,30 @@ impl<'a> Checks<'a> {
         });
         let found = found.await.map_err(|error| self.blame(Problem::flatten(&error)))?;
         let native = |(path, file, binary)| {
-            (path, Native { entry: copied.entry, file, binary, is_bundled: false })
+            (path, NativeFile { entry: copied.entry, file, binary, is_bundled: false })
         };
         Ok(found.into_iter().map(native).collect())
     }
 
-    fn check_contents(&self, natives: &Natives) -> Result<(), Problem> {
-        let built = || natives.iter().filter(|(_, native)| !native.is_bundled);
-        let is_hollow = |native: &Native| {
+    fn check_not_empty(&self, natives: &NativeFiles) -> Result<(), Problem> {
+        let mut built = natives.iter().filter(|(_, native)| !native.is_bundled);
+        let is_hollow = |native: &NativeFile| {
             native.binary.gpu.is_empty() && native.host().is_some_and(|host| host.is_hollow)
         };
         if let Some((path, _)) =
-            built().find(|(_, native)| self.is_for_plugins() && is_hollow(native))
+            built.find(|(_, native)| self.is_for_plugins() && is_hollow(native))
         {
             let message =
                 format!("`{path}` is an empty library: it offers, calls and runs nothing");
             return Err(self.refusal(message, "see which objects the script links into it"));
         }
-        let binaries: Vec<_> =
-            built().map(|(path, native)| (path.as_str(), &native.binary.gpu[..])).collect();
-        gpu::shortfall(&self.gfx, &binaries).map_or(Ok(()), |shortfall| {
-            let message = format!("the GPU code is not what `variant` declares: {shortfall}");
-            let hint = "pass `--offload-arch` for each target: without a GPU, builds guess one";
-            Err(self.step.blame("variant", Problem::failed(message).hint(hint)))
-        })
+        Ok(())
     }
 
-    async fn check_against_image(&self, natives: &Natives<'a>) -> Result<Facts> {
-        let unresolved_libraries = self.excused_libraries(natives)?;
+    async fn check_against_image(&self, natives: &NativeFiles<'a>) -> Result<Facts> {
+        let unresolved_libraries = self.unresolved_libraries(natives)?;
         let mut facts = Facts { unresolved_libraries, ..Facts::default() };
-        let mut hosts = natives.values().filter_map(Native::host);
+        let mut hosts = natives.values().filter_map(NativeFile::host);
         let uses_python = hosts.any(|host| host.is_library && host.uses_python);
         if !uses_python && !self.is_for_torch() {
             return Ok(facts);
@@ -211,7 +201,7 @@ impl<'a> Checks<'a> {
         Ok(facts)
     }
 
-    fn excused_libraries(&self, natives: &Natives) -> Result<BTreeSet<String>> {
+    fn unresolved_libraries(&self, natives: &NativeFiles) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
         for native in natives.values().filter(|native| !native.entry.unresolved.is_empty()) {
             let excused = self.patterns(&native.entry.unresolved)?;
@@ -222,7 +212,7 @@ impl<'a> Checks<'a> {
     }
 }
 
-impl Native<'_> {
+impl NativeFile<'_> {
     fn host(&self) -> Option<&HostCode> {
         self.binary.host.as_ref()
     }

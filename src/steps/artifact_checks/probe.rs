@@ -15,7 +15,7 @@ use crate::error::Problem;
 const SCRIPT: &str = include_str!("probe.py");
 const ANSWER: &str = "vbake-answer ";
 const TOPIC: &str = "torch-2";
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -105,7 +105,7 @@ impl Checks<'_> {
     async fn ask(&self, question: &str, arguments: &[&str]) -> Result<Captured> {
         let argv = ["python3", "-c", SCRIPT, question].into_iter().chain(arguments.iter().copied());
         let asking = capture(self.container, Command::script(r#"exec "$@""#, argv));
-        tokio::time::timeout(PATIENCE, asking)
+        tokio::time::timeout(TIMEOUT, asking)
             .await
             .context("the image's `python3` has not answered in ten minutes")?
     }

@@ -8,7 +8,7 @@ use globset::GlobSet;
 use super::image::{Library, Search};
 use super::probe::Torch;
 use super::unresolved::{self, Missing};
-use super::{Checks, Native, Natives};
+use super::{Checks, NativeFile, NativeFiles};
 use crate::elf::{HostCode, Symbols, demangle, is_python_symbol};
 use crate::paths::origin_relative;
 use crate::paths::{folder_of, name_of};
@@ -22,11 +22,11 @@ const MOST_GLOBAL: usize = 500;
 struct Member<'n> {
     path: &'n str,
     host: &'n HostCode,
-    native: &'n Native<'n>,
+    native: &'n NativeFile<'n>,
 }
 
 impl<'n> Member<'n> {
-    fn of(path: &'n str, native: &'n Native<'n>) -> Option<Self> {
+    fn of(path: &'n str, native: &'n NativeFile<'n>) -> Option<Self> {
         Some(Self { path, host: native.host()?, native })
     }
 
@@ -36,29 +36,33 @@ impl<'n> Member<'n> {
 }
 
 /// One file of the result, with the others that loading it loads.
-struct Load<'n> {
+struct LoadGroup<'n> {
     members: Vec<Member<'n>>,
-    excused: GlobSet,
+    unresolved: GlobSet,
 }
 
-impl Load<'_> {
+impl LoadGroup<'_> {
     fn has(&self, library: &str) -> bool {
         self.members.iter().any(|member| name_of(member.path) == library)
     }
 
-    fn excuses(&self, library: &str) -> bool {
-        library.starts_with("libpython3") || self.excused.is_match(library)
+    fn allows_missing(&self, library: &str) -> bool {
+        library.starts_with("libpython3") || self.unresolved.is_match(library)
     }
 }
 
 impl Checks<'_> {
-    pub(super) async fn check_symbols(&self, natives: &Natives<'_>, torch: &Torch) -> Result<()> {
+    pub(super) async fn check_symbols(
+        &self,
+        natives: &NativeFiles<'_>,
+        torch: &Torch,
+    ) -> Result<()> {
         self.step.reporter.activity("checking its symbols");
         let mut roots: Vec<_> =
             natives.iter().filter_map(|(path, native)| Member::of(path, native)).collect();
         let needed: HashSet<&str> =
             roots.iter().flat_map(|root| &root.host.links.needed).map(String::as_str).collect();
-        // A dependency may lean on the file that loads it, so it is checked as part of that.
+        // A dependency may use symbols of the file that loads it, so it is checked as part of that.
         roots.sort_by_key(|root| needed.contains(name_of(root.path)));
         let mut checked = HashSet::new();
         for root in roots {
@@ -73,7 +77,7 @@ impl Checks<'_> {
                 );
                 bail!(self.refusal(message, "build it on the job's own `platform`"));
             }
-            let load = self.load_of(root, natives)?;
+            let load = self.load_group(root, natives)?;
             checked.extend(load.members.iter().map(|member| member.path));
             let mut missing = self.imports(&load).await?;
             let libraries = self.direct_libraries(&load, torch).await?;
@@ -85,9 +89,9 @@ impl Checks<'_> {
         Ok(())
     }
 
-    fn load_of<'n>(&self, root: Member<'n>, natives: &'n Natives) -> Result<Load<'n>> {
+    fn load_group<'n>(&self, root: Member<'n>, natives: &'n NativeFiles) -> Result<LoadGroup<'n>> {
         let inherited = if root.host.links.is_rpath { root.origin_folders() } else { Vec::new() };
-        let mut load = Load { members: vec![root], excused: GlobSet::empty() };
+        let mut load = LoadGroup { members: vec![root], unresolved: GlobSet::empty() };
         let mut next = 0;
         while let Some(&member @ Member { path, host, native }) = load.members.get(next) {
             next += 1;
@@ -97,10 +101,10 @@ impl Checks<'_> {
                 if load.has(name) {
                     continue;
                 }
-                let namesakes = || natives.iter().filter(|(other, _)| name_of(other) == name);
-                if let Some((other, found)) = namesakes().find(|(other, _)| is_reached(other)) {
+                let same_name = || natives.iter().filter(|(other, _)| name_of(other) == name);
+                if let Some((other, found)) = same_name().find(|(other, _)| is_reached(other)) {
                     load.members.extend(Member::of(other, found));
-                } else if let Some((other, _)) = namesakes().next()
+                } else if let Some((other, _)) = same_name().next()
                     && !self.patterns(&native.entry.unresolved)?.is_match(name)
                 {
                     let way = origin_relative(folder_of(path), folder_of(other));
@@ -111,12 +115,12 @@ impl Checks<'_> {
             }
         }
         let patterns = load.members.iter().flat_map(|member| &member.native.entry.unresolved);
-        load.excused = self.patterns(patterns)?;
+        load.unresolved = self.patterns(patterns)?;
         Ok(load)
     }
 
     /// What the members import, less what they define and what is excused.
-    async fn imports<'n>(&self, load: &Load<'n>) -> Result<Missing<'n>> {
+    async fn imports<'n>(&self, load: &LoadGroup<'n>) -> Result<Missing<'n>> {
         let mut missing = Missing::new();
         let mut exports = String::new();
         for &Member { path, native, .. } in &load.members {
@@ -124,15 +128,15 @@ impl Checks<'_> {
             let symbols = blocking(move || Symbols::read(fs_err::File::open(blob)?.file())).await?;
             let needed = symbols.imports.into_iter().filter(|import| {
                 !is_python_symbol(&import.name)
-                    && !import.library.as_ref().is_some_and(|name| load.excuses(name))
+                    && !import.library.as_ref().is_some_and(|name| load.allows_missing(name))
             });
             missing.extend(needed.map(|import| (import.name, path)));
             exports += &symbols.exports;
         }
-        strike(&mut missing, &exports);
-        if !load.excused.is_empty() {
+        remove_exported(&mut missing, &exports);
+        if !load.unresolved.is_empty() {
             missing.retain(|symbol, _| {
-                !load.excused.is_match(symbol) && !load.excused.is_match(demangle(symbol))
+                !load.unresolved.is_match(symbol) && !load.unresolved.is_match(demangle(symbol))
             });
         }
         Ok(missing)
@@ -141,7 +145,7 @@ impl Checks<'_> {
     /// The image's libraries that the members name. Each must be there, at the versions needed.
     async fn direct_libraries(
         &self,
-        load: &Load<'_>,
+        load: &LoadGroup<'_>,
         torch: &Torch,
     ) -> Result<VecDeque<(Library, Search)>> {
         let in_process = Search::in_process_with(library_folders(torch));
@@ -149,7 +153,7 @@ impl Checks<'_> {
         for &Member { path, host, .. } in &load.members {
             let names = host.links.needed.iter().map(String::as_str);
             let names: Vec<_> =
-                names.filter(|name| !load.has(name) && !load.excuses(name)).collect();
+                names.filter(|name| !load.has(name) && !load.allows_missing(name)).collect();
             let search = in_process.for_file(&host.links, None);
             let found = self.find_all(&names, &search, host.machine, torch).await?;
             for (name, library) in names.iter().zip(found) {
@@ -184,7 +188,7 @@ impl Checks<'_> {
         machine: &str,
         torch: &Torch,
     ) -> Result<()> {
-        libraries.iter().for_each(|(library, _)| strike(missing, &library.exports));
+        libraries.iter().for_each(|(library, _)| remove_exported(missing, &library.exports));
         let mut seen: HashSet<_> =
             libraries.iter().map(|(library, _)| name_of(&library.file.path).to_owned()).collect();
         while let Some((parent, search)) = libraries.pop_front().filter(|_| !missing.is_empty()) {
@@ -193,7 +197,7 @@ impl Checks<'_> {
             for library in
                 self.find_all(&names, &search, machine, torch).await?.into_iter().flatten()
             {
-                strike(missing, &library.exports);
+                remove_exported(missing, &library.exports);
                 let search = search.for_file(&library.links, Some(&library.file.path));
                 libraries.push_back((library, search));
             }
@@ -243,7 +247,7 @@ fn lacking_version<'h>(host: &'h HostCode, name: &str, library: &Library) -> Opt
     versions.find(|version| !library.versions.is_empty() && !library.versions.contains(version))
 }
 
-fn strike(missing: &mut Missing, exports: &str) {
+fn remove_exported(missing: &mut Missing, exports: &str) {
     for symbol in exports.lines() {
         missing.remove(symbol);
     }

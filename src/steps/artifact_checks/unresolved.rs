@@ -14,7 +14,7 @@ pub type Missing<'n> = BTreeMap<String, &'n str>;
 /// Lists what one of the files lacks, if any lacks anything.
 pub fn explain(missing: &Missing, torch: &Torch) -> Option<Problem> {
     let (_, &path) = missing.first_key_value()?;
-    let own = missing.iter().filter(|(_, needy)| **needy == path);
+    let own = missing.iter().filter(|(_, dependent)| **dependent == path);
     let mut shown: Vec<_> = own.map(|(symbol, _)| demangle(symbol)).collect();
     let abi =
         shown.iter().find_map(|symbol| abi_of(symbol)).filter(|&abi| torch.cxx11_abi == Some(!abi));

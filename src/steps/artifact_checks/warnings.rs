@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{Checks, Copied, Native, Natives};
+use super::{Checks, Copied, NativeFile, NativeFiles};
 use crate::elf::{Symbols, demangle};
 use crate::error::Problem;
 use crate::gpu::{comes_with_torch, is_gpu_runtime};
@@ -12,7 +12,7 @@ use crate::paths::name_of;
 use crate::steps::blocking;
 
 impl Checks<'_> {
-    pub(super) fn warn_of_gpu_runtimes(&self, natives: &Natives) {
+    pub(super) fn warn_of_gpu_runtimes(&self, natives: &NativeFiles) {
         let bundled = natives.iter().filter(|(_, native)| native.is_bundled);
         let names = bundled.map(|(path, _)| name_of(path)).filter(|name| is_gpu_runtime(name));
         let names = Vec::from_iter(BTreeSet::from_iter(names));
@@ -29,9 +29,10 @@ impl Checks<'_> {
     pub(super) async fn warn_of_unused_patterns(
         &self,
         copied: &[Copied<'_>],
-        natives: &Natives<'_>,
+        natives: &NativeFiles<'_>,
     ) -> Result<()> {
-        let needed = natives.values().filter_map(Native::host).flat_map(|host| &host.links.needed);
+        let needed =
+            natives.values().filter_map(NativeFile::host).flat_map(|host| &host.links.needed);
         let needed: BTreeSet<_> = needed.flat_map(|name| [name, name_of(name)]).collect();
         let entries = || copied.iter().filter(|one| !one.files.is_empty()).map(|one| one.entry);
         let excluded = entries().flat_map(|entry| &entry.bundle_exclude);
@@ -62,7 +63,7 @@ impl Checks<'_> {
         Ok(())
     }
 
-    async fn imports_any(&self, natives: &Natives<'_>, glob: globset::GlobSet) -> Result<bool> {
+    async fn imports_any(&self, natives: &NativeFiles<'_>, glob: globset::GlobSet) -> Result<bool> {
         let hosts = natives.values().filter(|native| native.host().is_some());
         let blobs: Vec<_> = hosts.map(|one| self.step.store().blob_path(one.file.sha256)).collect();
         blocking(move || {

@@ -115,6 +115,7 @@ fn plugin(
         runtime: facts.runtime,
         cxx11_abi: facts.cxx11_abi,
         gfx: job.variant.gfx.clone(),
+        sm: job.variant.sm.clone(),
         labels: job.variant.labels.clone(),
         files: Vec::new(),
     };

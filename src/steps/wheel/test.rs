@@ -201,8 +201,10 @@ impl TestEnvironment<'_> {
     fn variables(&self, packed: &Packed) -> Vec<(String, String)> {
         let (prefix, variants) = (&packed.variable_prefix, &packed.manifest.variants);
         let mut variables = vec![("VBAKE_VARIANT".to_owned(), self.name.to_owned())];
-        if let Some(gfx) = self.job.variant.gfx.first().filter(|_| self.job.devices.is_empty()) {
-            variables.push((format!("{prefix}_GFX"), gfx.clone()));
+        for (name, targets) in [("GFX", &self.job.variant.gfx), ("SM", &self.job.variant.sm)] {
+            if let Some(target) = targets.first().filter(|_| self.job.devices.is_empty()) {
+                variables.push((format!("{prefix}_{name}"), target.clone()));
+            }
         }
         let mut own = variants.iter().filter(|variant| variant.name == self.name);
         if own.any(|own| variants.iter().any(|other| own.rivals(other))) {

@@ -1,6 +1,6 @@
 //! Checks a wheel's name: its tag against the binaries, and all of it against the metadata.
 
-use super::members::Examined;
+use super::members::InspectedMember;
 use super::report::{Audit, TagReport};
 use crate::wheel::contents::split_extensions;
 use crate::wheel::manifest::Manifest;
@@ -14,12 +14,12 @@ impl Audit {
     pub(super) fn check_tag(
         &mut self,
         name: &WheelName,
-        examined: &[Examined],
+        inspected: &[InspectedMember],
         manifest: &Manifest,
         metadata: &str,
     ) {
         let roles = manifest.roles();
-        let native = |Examined { member, binary, .. }: &Examined| {
+        let native = |InspectedMember { member, binary, .. }: &InspectedMember| {
             let (host, path) = (binary.as_ref()?.host.clone()?, member.path.clone());
             let (role, built_with) = match roles.get(path.as_str()) {
                 Some((role, file)) => (role.clone(), file.python.clone()),
@@ -27,7 +27,7 @@ impl Audit {
             };
             Some(Native { path, host, role, built_with, is_from_base: false })
         };
-        let mut natives: Vec<_> = examined.iter().filter_map(native).collect();
+        let mut natives: Vec<_> = inspected.iter().filter_map(native).collect();
         for lint in lints::find(&natives, &manifest.variants, metadata) {
             self.add_lint(lint);
         }

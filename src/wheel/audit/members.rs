@@ -12,7 +12,7 @@ use crate::elf::{Binary, has_library_name};
 use crate::wheel::archive::{Archive, Member};
 use crate::wheel::record::{Row, UNLISTED};
 
-pub struct Examined<'a> {
+pub struct InspectedMember<'a> {
     pub member: &'a Member,
     /// Absent if it cannot be read.
     pub sha256: Option<Digest>,
@@ -21,24 +21,29 @@ pub struct Examined<'a> {
     matches_record: bool,
 }
 
-pub fn examine<'a>(
+pub fn inspect<'a>(
     archive: &'a Archive,
     rows: Option<&BTreeMap<String, Row>>,
-) -> Vec<Examined<'a>> {
+) -> Vec<InspectedMember<'a>> {
     let one = |member: &'a Member| {
-        let mut examined =
-            Examined { member, sha256: None, binary: None, fault: None, matches_record: false };
-        if let Err(cause) = examined.read(archive, rows.and_then(|rows| rows.get(&member.path))) {
-            examined.fault = Some(format!("cannot read `{}`: {cause:#}", member.path));
+        let mut inspected = InspectedMember {
+            member,
+            sha256: None,
+            binary: None,
+            fault: None,
+            matches_record: false,
+        };
+        if let Err(cause) = inspected.read(archive, rows.and_then(|rows| rows.get(&member.path))) {
+            inspected.fault = Some(format!("cannot read `{}`: {cause:#}", member.path));
         }
-        examined
+        inspected
     };
-    let mut examined: Vec<_> = archive.members.par_iter().map(one).collect();
-    examined.sort_by_key(|examined| &examined.member.path);
-    examined
+    let mut inspected: Vec<_> = archive.members.par_iter().map(one).collect();
+    inspected.sort_by_key(|inspected| &inspected.member.path);
+    inspected
 }
 
-impl Examined<'_> {
+impl InspectedMember<'_> {
     fn read(&mut self, archive: &Archive, row: Option<&Row>) -> Result<()> {
         let (member, path) = (self.member, &self.member.path);
         let mut content = BufReader::with_capacity(1 << 16, Hashing::new(archive.reader(member)?));
@@ -79,18 +84,19 @@ fn digest<D: sha2::Digest>(mut content: impl Read) -> io::Result<Vec<u8>> {
 }
 
 pub fn record_faults(
-    examined: &[Examined],
+    inspected: &[InspectedMember],
     rows: &BTreeMap<String, Row>,
     dist_info: &str,
 ) -> Vec<String> {
     let unlisted = UNLISTED.map(|name| format!("{dist_info}/{name}"));
     let untrue =
-        examined.iter().filter(|one| !one.matches_record && !unlisted.contains(&one.member.path));
-    let untrue = untrue.map(|Examined { member: Member { path, .. }, .. }| match rows.get(path) {
-        Some(_) => format!("`{path}` does not match its digest and size in RECORD"),
-        None => format!("`{path}` is not in RECORD"),
-    });
-    let held: HashSet<_> = examined.iter().map(|one| &one.member.path).collect();
+        inspected.iter().filter(|one| !one.matches_record && !unlisted.contains(&one.member.path));
+    let untrue =
+        untrue.map(|InspectedMember { member: Member { path, .. }, .. }| match rows.get(path) {
+            Some(_) => format!("`{path}` does not match its digest and size in RECORD"),
+            None => format!("`{path}` is not in RECORD"),
+        });
+    let held: HashSet<_> = inspected.iter().map(|one| &one.member.path).collect();
     let absent = rows.keys().filter(|path| !held.contains(path) && !path.ends_with('/'));
     untrue
         .chain(absent.map(|path| format!("RECORD lists `{path}`, which the wheel does not hold")))

@@ -10,16 +10,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use self::members::Examined;
+use self::members::InspectedMember;
 pub use self::report::Audit;
-use self::report::{BinaryReport, GfxSizes, add_gfx_sizes};
+use self::report::{BinaryReport, GpuSizes};
 use super::archive::Archive;
 use super::lints::{self, Lint};
 use super::manifest::{self, Manifest};
 use super::name::WheelName;
-use super::record;
+use super::{record, requirement};
 use crate::elf::Binary;
 use crate::error::Problem;
+use crate::gpu::{self, Vendor};
 
 /// A file that is there but broken is a fault in the audit, not an error.
 pub fn audit(path: &Path) -> Result<Audit> {
@@ -42,7 +43,7 @@ fn audit_binary(file: &File, name: &str) -> Result<Audit> {
     let mut audit = Audit::new(name, file.metadata()?.len());
     let binary = Binary::inspect_named(file, name).transpose().ok_or_else(|| {
         Problem::invalid(format!("`{name}` is neither a wheel nor native code"))
-            .hint("give a `.whl` file, an ELF file or an offload bundle")
+            .hint("give a `.whl` file, an ELF file, an offload bundle or a fatbin")
     })?;
     if let Some(binary) = audit.or_fault(binary.with_context(|| format!("`{name}` is malformed"))) {
         audit.add_binary(name, audit.size, &binary);
@@ -54,18 +55,25 @@ fn audit_binary(file: &File, name: &str) -> Result<Audit> {
     Ok(audit)
 }
 
+/// The parser puts the versions of a range in numeric order.
+fn torch_requirements(metadata: &str) -> Vec<String> {
+    let all = record::headers(metadata, "Requires-Dist");
+    let all = all.filter_map(|line| requirement::parse(line).ok());
+    all.filter(|it| it.name.as_ref() == "torch").map(|it| it.to_string()).collect()
+}
+
 impl Audit {
     fn check_wheel(&mut self, file: File) -> Result<()> {
         let archive = Archive::open(file)?;
         let dist_info = archive.dist_info()?;
         let text = |name: &str| archive.text(&format!("{dist_info}/{name}"));
         let rows = self.or_fault(text("RECORD").and_then(|text| record::read(text.as_bytes())));
-        let examined = members::examine(&archive, rows.as_ref());
+        let inspected = members::inspect(&archive, rows.as_ref());
         let record_faults =
-            rows.as_ref().map(|rows| members::record_faults(&examined, rows, dist_info));
+            rows.as_ref().map(|rows| members::record_faults(&inspected, rows, dist_info));
         self.record_is_true = Some(record_faults.as_ref().is_some_and(Vec::is_empty));
         self.faults.extend(record_faults.into_iter().flatten());
-        for Examined { member, binary, fault, .. } in &examined {
+        for InspectedMember { member, binary, fault, .. } in &inspected {
             self.faults.extend(fault.clone());
             if let Some(binary) = binary {
                 self.add_binary(&member.path, member.size, binary);
@@ -78,13 +86,15 @@ impl Audit {
             has_manifest.then(|| text(manifest::FILE_NAME).and_then(|text| Manifest::parse(&text)));
         let manifest = manifest.and_then(|manifest| self.or_fault(manifest));
         self.variants = match &manifest {
-            Some(manifest) => variants::recorded(manifest, &examined, &mut self.faults),
-            None => variants::guessed(&examined),
+            Some(manifest) => variants::recorded(manifest, &inspected, &mut self.faults),
+            None => variants::guessed(&inspected),
         };
+        variants::sort(&mut self.variants);
 
         let name: WheelName = self.file.parse()?;
         let metadata = self.or_fault(text("METADATA")).unwrap_or_default();
-        self.check_tag(&name, &examined, &manifest.unwrap_or_default(), &metadata);
+        self.requires_torch = torch_requirements(&metadata);
+        self.check_tag(&name, &inspected, &manifest.unwrap_or_default(), &metadata);
         self.check_names(&name, dist_info, &metadata, &text("WHEEL")?);
         Ok(())
     }
@@ -99,10 +109,12 @@ impl Audit {
     }
 
     fn add_binary(&mut self, path: &str, size: u64, binary: &Binary) {
-        let mut gfx = GfxSizes::new();
-        add_gfx_sizes(&mut gfx, binary);
-        add_gfx_sizes(&mut self.gfx, binary);
-        let uneven = binary.gpu.iter().position(|code| code.objects.len() < gfx.len());
+        let mut sizes = GpuSizes::default();
+        sizes.add(binary);
+        self.gpu.add(binary);
+        self.notes.extend(gpu::partial_targets(sizes.sm.keys(), path, &binary.gpu));
+        let mut bundles = binary.gpu.iter().filter(|code| code.vendor() == Vendor::Amd);
+        let uneven = bundles.position(|code| code.objects.len() < sizes.gfx.len());
         if let Some(index) = uneven {
             let number = index + 1;
             self.notes.push(format!(
@@ -117,7 +129,7 @@ impl Audit {
             soname: links.soname,
             needed: links.needed,
             runpath: links.runpath,
-            gfx,
+            gpu: sizes,
         });
     }
 }

@@ -5,11 +5,16 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::elf::Binary;
+use crate::gpu::{Target, Vendor};
 
 const VERSION: u32 = 1;
 
 /// The bytes of GPU code for each target, before compression.
-pub type GfxSizes = BTreeMap<String, u64>;
+#[derive(Default, Serialize)]
+pub struct GpuSizes {
+    pub gfx: BTreeMap<Target, u64>,
+    pub sm: BTreeMap<Target, u64>,
+}
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -20,8 +25,11 @@ pub struct Audit {
     /// Absent for a library.
     pub tag: Option<TagReport>,
     pub record_is_true: Option<bool>,
+    /// Its `Requires-Dist` lines for torch.
+    pub requires_torch: Vec<String>,
     pub variants: Vec<VariantReport>,
-    pub gfx: GfxSizes,
+    #[serde(flatten)]
+    pub gpu: GpuSizes,
     /// The libraries that it needs and does not hold.
     pub needed: Vec<String>,
     pub binaries: Vec<BinaryReport>,
@@ -44,7 +52,8 @@ pub struct VariantReport {
     pub name: String,
     pub torch: Option<String>,
     pub cxx11_abi: Option<bool>,
-    pub gfx: GfxSizes,
+    #[serde(flatten)]
+    pub gpu: GpuSizes,
     pub files: Vec<String>,
     pub size: u64,
     pub compressed_size: u64,
@@ -59,7 +68,8 @@ pub struct BinaryReport {
     pub soname: Option<String>,
     pub needed: Vec<String>,
     pub runpath: Vec<String>,
-    pub gfx: GfxSizes,
+    #[serde(flatten)]
+    pub gpu: GpuSizes,
 }
 
 impl Audit {
@@ -68,9 +78,19 @@ impl Audit {
     }
 }
 
-pub fn add_gfx_sizes(sizes: &mut GfxSizes, binary: &Binary) {
-    for object in binary.gpu.iter().flat_map(|code| &code.objects) {
-        let size = sizes.entry(object.target.to_string()).or_default();
-        *size = size.saturating_add(object.size);
+impl GpuSizes {
+    pub(super) fn add(&mut self, binary: &Binary) {
+        for object in binary.gpu.iter().flat_map(|code| &code.objects) {
+            let sizes = match object.target.vendor() {
+                Vendor::Amd => &mut self.gfx,
+                Vendor::Nvidia => &mut self.sm,
+            };
+            let size = sizes.entry(object.target.clone()).or_default();
+            *size = size.saturating_add(object.size);
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.gfx.is_empty() && self.sm.is_empty()
     }
 }

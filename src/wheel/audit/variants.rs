@@ -5,15 +5,15 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::members::Examined;
-use super::report::{VariantReport, add_gfx_sizes};
+use super::members::InspectedMember;
+use super::report::VariantReport;
 use crate::gpu;
 use crate::wheel::manifest::{self, Manifest};
 
-/// `examined` is in the order of its paths.
+/// `inspected` is in the order of its paths.
 pub fn recorded(
     manifest: &Manifest,
-    examined: &[Examined],
+    inspected: &[InspectedMember],
     faults: &mut Vec<String>,
 ) -> Vec<VariantReport> {
     let mut reports = Vec::new();
@@ -23,9 +23,9 @@ pub fn recorded(
             VariantReport { name, torch, cxx11_abi: variant.cxx11_abi, ..VariantReport::default() };
         let mut binaries = Vec::new();
         for file in &variant.files {
-            let found = examined
+            let found = inspected
                 .binary_search_by_key(&&file.path, |one| &one.member.path)
-                .map(|at| &examined[at]);
+                .map(|at| &inspected[at]);
             let Some(one) = found.ok().filter(|one| one.sha256 == Some(file.sha256)) else {
                 faults.push(format!(
                     "`{}` is not the file that {} records",
@@ -40,9 +40,9 @@ pub fn recorded(
         }
         // The code may all be in a dependency, which `bundle` need not have brought.
         let is_elsewhere =
-            !report.gfx.is_empty() && binaries.iter().all(|(_, codes)| codes.is_empty());
+            !report.gpu.is_empty() && binaries.iter().all(|(_, codes)| codes.is_empty());
         let shortfall = match variant
-            .gfx
+            .targets()
             .iter()
             .map(|id| id.parse())
             .collect::<Result<Vec<gpu::Target>, _>>()
@@ -59,15 +59,15 @@ pub fn recorded(
 }
 
 /// Other projects keep variants in folders such as `torch26` and `gfx942`, or as `_ext_2_6_0.so`.
-pub fn guessed(examined: &[Examined]) -> Vec<VariantReport> {
+pub fn guessed(inspected: &[InspectedMember]) -> Vec<VariantReport> {
     static VARIANT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
-            r"/(torch[_-]?[0-9][^/]*|gfx[0-9][^/]*)/|_([0-9]+_[0-9]+_[0-9]+)(?:\.[^/]*)?\.so$",
+            r"/(torch[_-]?[0-9][^/]*|(?:gfx|sm_?)[0-9][^/]*)/|_([0-9]+_[0-9]+_[0-9]+)(?:\.[^/]*)?\.so$",
         )
         .expect("the pattern is valid")
     });
     let mut reports = BTreeMap::<&str, VariantReport>::new();
-    for one in examined.iter().filter(|one| one.binary.is_some()) {
+    for one in inspected.iter().filter(|one| one.binary.is_some()) {
         let found =
             VARIANT.captures(&one.member.path).and_then(|found| found.get(1).or(found.get(2)));
         if let Some(name) = found.map(|name| name.as_str()) {
@@ -80,11 +80,24 @@ pub fn guessed(examined: &[Examined]) -> Vec<VariantReport> {
     reports.into_values().collect()
 }
 
+/// By torch and then by name, with numbers by their values: 2.9 before 2.10.
+pub fn sort(reports: &mut [VariantReport]) {
+    fn numeric(text: &str) -> Vec<(usize, Vec<u8>)> {
+        let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run.to_vec()))
+            .collect()
+    }
+    reports.sort_by_cached_key(|report| {
+        let (torch, target) = (report.torch.as_deref(), report.name.parse::<gpu::Target>().ok());
+        (torch.is_none(), torch.map(numeric), target, numeric(&report.name))
+    });
+}
+
 impl VariantReport {
-    fn add(&mut self, one: &Examined) {
+    fn add(&mut self, one: &InspectedMember) {
         self.files.push(one.member.path.clone());
         self.size = self.size.saturating_add(one.member.size);
         self.compressed_size = self.compressed_size.saturating_add(one.member.packed_size);
-        one.binary.iter().for_each(|binary| add_gfx_sizes(&mut self.gfx, binary));
+        one.binary.iter().for_each(|binary| self.gpu.add(binary));
     }
 }

@@ -25,6 +25,7 @@ pub fn generate(path: &str, project: &str, variants: &[Variant], selects_floor: 
         format!("_PROJECT: str = {}", text(project)),
         format!("_VARIANT_VARIABLE: str = {}", text(&format!("{prefix}_VARIANT"))),
         format!("_GFX_VARIABLE: str = {}", text(&format!("{prefix}_GFX"))),
+        format!("_SM_VARIABLE: str = {}", text(&format!("{prefix}_SM"))),
         format!("_SELECT: str = {}", text(if selects_floor { "floor" } else { "exact" })),
         format!("_DEPTH: int = {}", path.matches('/').count()),
         "_VARIANTS: tuple[Variant, ...] = (".to_owned(),
@@ -38,6 +39,9 @@ pub fn generate(path: &str, project: &str, variants: &[Variant], selects_floor: 
     lines.extend(digests.iter().map(|(path, sha256)| item(path, sha256)));
     lines.extend(["}".to_owned(), "_RUNTIMES: dict[str, str] = {".to_owned()]);
     lines.extend(variants.iter().filter_map(|it| Some(item(&it.name, it.runtime.as_ref()?))));
+    lines.extend(["}".to_owned(), "_SM: dict[str, tuple[str, ...]] = {".to_owned()]);
+    let for_nvidia = variants.iter().filter(|it| !it.sm.is_empty());
+    lines.extend(for_nvidia.map(|it| format!("    {}: {},", text(&it.name), tuple(&it.sm))));
     lines.extend(["}".to_owned(), "_GENERIC_TARGETS: dict[str, tuple[str, ...]] = {".to_owned()]);
     lines.extend(
         GENERIC_TARGETS

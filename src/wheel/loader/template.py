@@ -13,7 +13,7 @@ import re
 import sys
 import threading
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -41,21 +41,29 @@ class Variant(NamedTuple):
     labels: dict[str, str]
     files: tuple[File, ...]
 
+    @property
+    def sm(self) -> tuple[str, ...]:
+        """Its NVIDIA targets."""
+        return _SM.get(self.name, ())
+
 
 # What this wheel holds.
 _PROJECT: str = ""
 _VARIANT_VARIABLE: str = ""
 _GFX_VARIABLE: str = ""
+_SM_VARIABLE: str = ""
 _SELECT: str = ""
 _DEPTH: int = 0
 _VARIANTS: tuple[Variant, ...] = ()
 _SHA256: dict[str, str] = {}  # By path.
 _RUNTIMES: dict[str, str] = {}  # By variant, such as "rocm6.4", if its torch version does not say.
+_SM: dict[str, tuple[str, ...]] = {}  # By variant.
 _GENERIC_TARGETS: dict[str, tuple[str, ...]] = {}
 # The rest is the same in every wheel.
 
 _ROOT = Path(os.path.abspath(__file__)).parents[_DEPTH]
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+_TEGRA = (53, 62, 72, 87, 110)  # These share machine code with no other GPU.
 _lock = threading.RLock()
 _loaded: set[str] = set()
 _modules: dict[File, ModuleType] = {}
@@ -66,9 +74,9 @@ def variants() -> list[Variant]:
     return list(_VARIANTS)
 
 
-def path(name: str, gfx: str | None = None) -> Path:
-    """Returns the right variant of the file `name`, for the GPU `gfx` or else the one in use."""
-    return _ROOT / _choose(name, _files_named(name), _Running(gfx)).file.path
+def path(name: str, gfx: str | None = None, sm: str | None = None) -> Path:
+    """Returns the right variant of the file `name`, for the GPU named or else the one in use."""
+    return _ROOT / _choose(name, _files_named(name), _Running(gfx, sm)).file.path
 
 
 def load(name: str | None = None) -> None:
@@ -97,18 +105,18 @@ class _Choice(NamedTuple):
     file: File
 
 
-class _Target(NamedTuple):
+class _GfxTarget(NamedTuple):
     """A gfx target id, such as gfx90a:sramecc+:xnack-."""
 
     processor: str
     features: dict[str, str]
 
     @staticmethod
-    def parse(text: str) -> _Target:
+    def parse(text: str) -> _GfxTarget:
         processor, *features = text.strip().split(":")
-        return _Target(processor, {feature[:-1]: feature[-1:] for feature in features})
+        return _GfxTarget(processor, {feature[:-1]: feature[-1:] for feature in features})
 
-    def fit(self, code: _Target) -> int:
+    def fit(self, code: _GfxTarget) -> int:
         """How closely `code` was built for this device, or 0 if it cannot run there."""
         has_xnack = os.environ.get("HSA_XNACK") == "1" or self.processor.startswith("gfx125")
         features = {"xnack": "+" if has_xnack else "-", **self.features}
@@ -118,6 +126,39 @@ class _Target(NamedTuple):
             return 10 + len(code.features)
         is_in_family = self.processor.startswith(_GENERIC_TARGETS.get(code.processor, ()))
         return 1 + len(code.features) if is_in_family and "-" not in self.processor else 0
+
+
+class _SmTarget(NamedTuple):
+    """An NVIDIA target, such as sm_90a or compute_80."""
+
+    number: int  # The compute capability without its dot.
+    suffix: str
+    is_ptx: bool
+
+    @staticmethod
+    def parse(text: str) -> _SmTarget:
+        found = re.fullmatch(r"(sm_?|compute_)?(\d{1,2})\.?(\d)([af]?)", text.strip())
+        if not found:
+            raise ImportError(f"{text!r} names no NVIDIA GPU; `sm` and {_SM_VARIABLE} take 'sm_90'")
+        number = int(found[2] + found[3])
+        # CUDA 13 renamed 10.1 to 11.0.
+        return _SmTarget(110 if number == 101 else number, found[4], found[1] == "compute_")
+
+    def fit(self, code: _SmTarget) -> int:
+        """How closely `code` was built for this device, or 0 if it cannot run there."""
+        if code.number == self.number:
+            runs = True
+        elif code.number > self.number or code.suffix == "a":
+            runs = False
+        elif code.is_ptx and not code.suffix:
+            runs = True
+        else:
+            is_tegra = code.number in _TEGRA or self.number in _TEGRA
+            runs = code.number // 10 == self.number // 10 and not is_tegra
+        if not runs:
+            return 0
+        # Machine code spares the driver a compilation, and a suffix allows quicker instructions.
+        return (0 if code.is_ptx else 10_000) + code.number * 3 + ("", "f", "a").index(code.suffix)
 
 
 class _Runtime(NamedTuple):
@@ -150,8 +191,11 @@ class _RuntimeFit(IntEnum):
 class _Running:
     """This process. Each fact is sought only when a choice depends on it."""
 
-    def __init__(self, gfx: str | None) -> None:
-        self._given_gfx = gfx or os.environ.get(_GFX_VARIABLE)
+    def __init__(self, gfx: str | None, sm: str | None = None) -> None:
+        self.given_gfx = gfx or (None if sm else os.environ.get(_GFX_VARIABLE))
+        self.given_sm = sm or (None if gfx else os.environ.get(_SM_VARIABLE))
+        # To name a GPU of one vendor is to say that the other's are not meant.
+        self._seeks_gpu = not (self.given_gfx or self.given_sm)
         self.torch_error: Exception | None = None
 
     @cached_property
@@ -188,12 +232,30 @@ class _Running:
     @cached_property
     def gfx(self) -> str | None:
         """The device's target. Asking torch starts the GPU runtime, which a fork cannot use."""
-        return self._given_gfx or self._gfx_from_torch() or _gfx_from_driver()
+        return (self._gfx_from_torch() or _gfx_from_driver()) if self._seeks_gpu else self.given_gfx
 
     @property
     def likely_gfx(self) -> str | None:
         """The device's target, as far as it is known without starting the GPU runtime."""
-        return vars(self).get("gfx") or self._given_gfx or _gfx_from_driver()
+        return (vars(self).get("gfx") or _gfx_from_driver()) if self._seeks_gpu else self.given_gfx
+
+    @cached_property
+    def sm(self) -> str | None:
+        """As `gfx`, for NVIDIA."""
+        return (self._sm_from_torch() or _sm_from_driver()) if self._seeks_gpu else self.given_sm
+
+    @property
+    def likely_sm(self) -> str | None:
+        return (vars(self).get("sm") or _sm_from_driver()) if self._seeks_gpu else self.given_sm
+
+    def _sm_from_torch(self) -> str | None:
+        if self.torch is None or self.runtime.vendor == "rocm":  # It numbers AMD's GPUs too.
+            return None
+        try:
+            major, minor = self.torch.cuda.get_device_capability()
+        except Exception:
+            return None
+        return f"sm_{major}{minor}"
 
     def _gfx_from_torch(self) -> str | None:
         try:
@@ -208,8 +270,9 @@ class _Running:
         if any(choice.variant.torch for choice in choices):
             has_torch = self.torch is not None
             facts.append(_torch_text(self.version, self.cxx11_abi) if has_torch else "no torch")
-        if any(choice.variant.gfx for choice in choices):
-            facts.append(self.likely_gfx or "no known GPU")
+        if any(_targets(choice.variant) for choice in choices):
+            sm = self.likely_sm if any(choice.variant.sm for choice in choices) else self.given_sm
+            facts.append(sm or self.likely_gfx or "no known GPU")
         return ", ".join(facts)
 
 
@@ -230,6 +293,32 @@ def _gfx_from_driver() -> str | None:
         return None
     number = numbers.pop()
     return f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}"
+
+
+@cache
+def _sm_from_driver() -> str | None:
+    """The target of the machine's NVIDIA GPUs, if they are all alike. NVML does not start CUDA."""
+    ctypes = importlib.import_module("ctypes")
+    count, major, minor, device = ctypes.c_uint(), ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    found = set()
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        if nvml.nvmlInit_v2() != 0:
+            return None
+        nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+        for index in range(count.value):
+            failed = nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
+            numbers = ctypes.byref(major), ctypes.byref(minor)
+            if not failed and nvml.nvmlDeviceGetCudaComputeCapability(device, *numbers) == 0:
+                found.add(f"sm_{major.value}{minor.value}")
+        nvml.nvmlShutdown()
+    except (OSError, AttributeError):  # There is no driver, or a very old one.
+        return None
+    return found.pop() if len(found) == 1 else None
+
+
+def _targets(variant: Variant) -> tuple[str, ...]:
+    return variant.gfx + variant.sm
 
 
 def _all_files() -> list[_Choice]:
@@ -320,10 +409,11 @@ def _best_on_any_gpu(usable: list[_Choice], running: _Running) -> _Choice | None
         return None
     choice = usable[ranks.index(best)]
     rivals = [each for at, each in enumerate(usable) if ranks[at][0] == best[0]]
-    if any(set(each.variant.gfx) - set(choice.variant.gfx) for each in rivals):
+    if any(set(_targets(each.variant)) - set(_targets(choice.variant)) for each in rivals):
         return None
     gfx = running.likely_gfx if choice.variant.gfx else None
-    return choice if gfx is None or _gpu_fit(choice.variant, gfx) else None
+    sm = running.likely_sm if choice.variant.sm else None
+    return choice if not (gfx or sm) or _target_fit(choice.variant, gfx, sm) else None
 
 
 def _named_by_variable(choices: list[_Choice]) -> list[_Choice]:
@@ -375,27 +465,43 @@ def _runtime_fit(variant: Variant, running: _Running) -> _RuntimeFit:
         return _RuntimeFit.NEEDS_NONE
     built, now = _runtime_of(variant, running), running.runtime
     needs_none = built.vendor in (None, "cpu")
+    # Code for one vendor may have been built with the other's torch, or with that for the CPU.
+    is_amd_under_cuda = now.vendor == "cu" and variant.gfx and not (variant.sm or running.given_gfx)
+    if is_amd_under_cuda and built.vendor != "rocm":
+        return _RuntimeFit.NO_RUNTIME
+    if now.vendor == "rocm" and variant.sm and not variant.gfx and needs_none:
+        return _RuntimeFit.NO_RUNTIME
     if built.vendor == now.vendor and not needs_none:
         return _RuntimeFit.SAME_MAJOR if built.major == now.major else _RuntimeFit.SAME_VENDOR
     if variant.gfx and now.vendor == "rocm":  # hipcc needs no more of torch than its headers.
+        return _RuntimeFit.SAME_VENDOR
+    if variant.sm and now.vendor == "cu":  # Nor does nvcc.
         return _RuntimeFit.SAME_VENDOR
     if needs_none:
         return _RuntimeFit.NEEDS_NONE
     return _RuntimeFit.NO_RUNTIME if now.vendor in (None, "cpu") else _RuntimeFit.OTHER_VENDOR
 
 
-def _gpu_fit(variant: Variant, gfx: str | None) -> int:
-    if gfx is None:
-        return 0
-    return max(_Target.parse(gfx).fit(_Target.parse(code)) for code in variant.gfx)
+def _target_fit(variant: Variant, gfx: str | None, sm: str | None) -> int:
+    fits = [_GfxTarget.parse(gfx).fit(_GfxTarget.parse(code)) for code in variant.gfx if gfx]
+    fits += [_SmTarget.parse(sm).fit(_SmTarget.parse(code)) for code in variant.sm if sm]
+    return max(fits, default=0)
+
+
+def _gpu_fit(variant: Variant, running: _Running) -> int:
+    gfx, sm = running.gfx if variant.gfx else None, running.sm if variant.sm else None
+    return _target_fit(variant, gfx, sm)
 
 
 def _gpu_refusal(choice: _Choice, running: _Running) -> str | None:
-    if not choice.variant.gfx or _gpu_fit(choice.variant, running.gfx):
+    variant = choice.variant
+    if not _targets(variant) or _gpu_fit(variant, running):
         return None
-    if running.gfx is None:
-        return f"no one kind of AMD GPU was found (set {_GFX_VARIABLE} to name one)"
-    return f"it has no code for {running.gfx}"
+    found = (running.sm or running.gfx) if variant.sm else (running.gfx or running.given_sm)
+    if found:
+        return f"it has no code for {found}"
+    vendor, variable = ("NVIDIA", _SM_VARIABLE) if variant.sm else ("AMD", _GFX_VARIABLE)
+    return f"no one kind of {vendor} GPU was found (set {variable} to name one)"
 
 
 def _nearness(built: tuple[int, ...], now: tuple[int, ...]) -> tuple[int, ...]:
@@ -417,7 +523,7 @@ def _torch_rank(variant: Variant, running: _Running) -> tuple[int, ...]:
 
 def _rank(choice: _Choice, running: _Running) -> tuple[tuple[int, ...], int, bool]:
     """Orders the variants that fit: by GPU runtime, then by torch, and then by GPU."""
-    by_gpu = _gpu_fit(choice.variant, running.gfx) if choice.variant.gfx else 0
+    by_gpu = _gpu_fit(choice.variant, running)
     return _torch_rank(choice.variant, running), by_gpu, choice.file.python == running.python
 
 
@@ -428,7 +534,7 @@ def _torch_text(version: str, cxx11_abi: bool | None) -> str:
 
 def _purpose(variant: Variant) -> str:
     torch = [_torch_text(variant.torch, variant.cxx11_abi)] if variant.torch else []
-    return ", ".join([*torch, *variant.gfx]) or "any torch and GPU"
+    return ", ".join([*torch, *_targets(variant)]) or "any torch and GPU"
 
 
 def _no_fit(name: str, choices: list[_Choice], running: _Running) -> ImportError:

@@ -23,12 +23,17 @@ if "TELLS" in os.environ:
 if "DEVICE" in os.environ:
     device = types.SimpleNamespace(gcnArchName=os.environ["DEVICE"])
     cuda = types.SimpleNamespace(current_device=lambda: 0, get_device_properties=lambda _: device)
+if "CAPABILITY" in os.environ:
+    def capability():
+        if "TELLS" in os.environ: print("woken")
+        return tuple(map(int, os.environ["CAPABILITY"].split(".")))
+    cuda = types.SimpleNamespace(get_device_capability=capability)
 "#;
 
 struct Installed(TempDir);
 
 impl Installed {
-    /// Each variant is `NAME` and then any of a torch version, `old`, gfx targets and file names.
+    /// Each variant is `NAME` and then any of a torch version, `old`, GPU targets and file names.
     fn new(variants: &[&str], selects_floor: bool) -> Self {
         let variants: Vec<_> = variants.iter().map(|words| variant(words)).collect();
         let site = TempDir::new().unwrap();
@@ -78,7 +83,7 @@ fn variant(words: &str) -> Variant {
         },
         sha256: Digest::of(format!("{name}/{}", file.split(".so").next().unwrap())),
         name: file,
-        python: having(|word| word.starts_with("cp") || word.starts_with("abi")).pop(),
+        python: having(|word| word.starts_with("cp3") || word.starts_with("abi")).pop(),
         size: 0,
     };
     let torch = having(|word| word.starts_with('2')).pop();
@@ -87,8 +92,9 @@ fn variant(words: &str) -> Variant {
         folder: "demo".into(),
         cxx11_abi: torch.as_ref().map(|_| !words.contains("old")),
         torch,
-        runtime: having(|word| word.starts_with("rocm") || word.starts_with("cuda")).pop(),
+        runtime: having(|word| ["rocm", "cuda", "cpu"].iter().any(|it| word.starts_with(it))).pop(),
         gfx: having(|word| word.starts_with("gfx")),
+        sm: having(|word| word.starts_with("sm_") || word.starts_with("compute_")),
         labels: [("note".into(), "\"\"\"\\\n\u{0}é😀".into())].into(),
         files: names.unwrap_or(vec!["a.so".into()]).into_iter().map(file).collect(),
     }
@@ -291,4 +297,85 @@ fn each_stable_abi_needs_a_python_that_has_it() {
     let code =
         "import sys; sys.version_info = 3, 15; sys.abiflags = 't'; print(path('a.so').parent.name)";
     assert_eq!(site.run("", code), "free");
+}
+
+#[test]
+fn nvidia_code_runs_where_nvidia_says_that_it_does() {
+    for (code, serves, refuses) in [
+        ("sm_80", "8.0 8.6 8.9", "7.5 8.7 9.0"),
+        ("sm_86", "8.6 8.9", "8.0"),
+        ("sm_87", "8.7", "8.9"),
+        ("compute_80", "8.0 8.7 12.0", "7.5"),
+        ("sm_100a", "10.0", "10.3 12.0"),
+        ("compute_90a", "9.0", "10.0"),
+        ("sm_100f", "10.0 10.3", "10.1 12.0"),
+        ("compute_120f", "12.0 12.1", "10.3 13.0"),
+        ("sm_101", "10.1 11.0", "10.3"),
+    ] {
+        let site = Installed::new(&[&format!("gpu {code}"), "cpu"], false);
+        for (devices, expected) in [(serves, "gpu"), (refuses, "cpu")] {
+            let all = format!("{{path('a.so', sm=sm).parent.name for sm in {devices:?}.split()}}");
+            assert_eq!(site.run("", &format!("print(*{all})")), expected, "{code} on {devices}");
+        }
+    }
+}
+
+#[test]
+fn the_closest_nvidia_code_wins() {
+    let variants = ["ptx compute_90", "a sm_80", "b sm_86", "plain sm_90", "arch sm_90a"];
+    let site = Installed::new(&variants, false);
+    for (device, expected) in [
+        ("CAPABILITY=8.0", "a"),
+        ("CAPABILITY=8.9", "b"),
+        ("CAPABILITY=9.0", "arch"),
+        ("CAPABILITY=12.0", "ptx"),
+        ("CAPABILITY=8.0 MY_DEMO_PLUGIN_SM=sm_86", "b"),
+    ] {
+        assert_eq!(site.choice(&format!("VERSION=2.6.0+cu124 {device}")), expected, "{device}");
+    }
+    for (variables, complaint) in [
+        ("VERSION=2.6.0 CAPABILITY=7.5", "b (sm_86): it has no code for sm_75"),
+        ("VERSION=2.6.0+rocm6.2 CAPABILITY=9.0", "set MY_DEMO_PLUGIN_SM to name one"),
+        ("VERSION=2.6.0 MY_DEMO_PLUGIN_SM=hopper", "'hopper' names no NVIDIA GPU"),
+    ] {
+        assert!(site.choice(variables).contains(complaint), "{}", site.choice(variables));
+    }
+    let unpacked =
+        "name, folder, torch, abi, gfx, labels, files = one = variants()[1]; print(one.sm)";
+    assert_eq!(site.run("", unpacked), "('sm_80',)");
+}
+
+#[test]
+fn one_wheel_serves_the_cpu_and_both_vendors() {
+    let variants = ["cpu 2.9.1+cu128 cpu", "cuda 2.9.1+cu128 sm_80", "hip 2.9.1+cu128 gfx942"];
+    let site = Installed::new(&variants, false);
+    for (running, expected) in [
+        ("2.9.1+cpu", "cpu"),
+        ("2.9.1+cu128", "cuda"),
+        ("2.9.1+cu128 MY_DEMO_PLUGIN_SM=sm_75", "cpu"),
+        ("2.9.1+cu128 MY_DEMO_PLUGIN_GFX=gfx942", "hip"),
+        ("2.9.1+rocm6.4", "hip"),
+        ("2.9.1+rocm6.4 MY_DEMO_PLUGIN_GFX=gfx1100", "cpu"),
+    ] {
+        assert_eq!(site.choice(&format!("VERSION={running}")), expected, "{running}");
+    }
+}
+
+#[test]
+fn the_nvidia_driver_is_asked_before_cuda_is_started() {
+    let site = Installed::new(&["cuda 2.9.1+cu128 sm_80", "cpu 2.9.1+cpu"], false);
+    let nvml = "#include <stdlib.h>
+        int nvmlInit_v2() { return 0; }
+        int nvmlShutdown() { return 0; }
+        int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+        int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { return 0; }
+        int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor) {
+            *major = atoi(getenv(\"CAPABILITY\")); *minor = 0; return 0;
+        }";
+    fs_err::write(site.0.path().join("nvml.c"), nvml).unwrap();
+    let arguments = ["-shared", "-fPIC", "nvml.c", "-o", "libnvidia-ml.so.1"];
+    assert!(Command::new("gcc").args(arguments).current_dir(&site.0).status().unwrap().success());
+    let running = "VERSION=2.9.1+cu128 TELLS=1 LD_LIBRARY_PATH=.";
+    assert_eq!(site.choice(&format!("{running} CAPABILITY=8.0")), "cuda");
+    assert_eq!(site.choice(&format!("{running} CAPABILITY=9.0")), "woken\ncpu");
 }

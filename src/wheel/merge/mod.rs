@@ -213,7 +213,7 @@ impl<'a> Output<'a> {
             let folder = self.package.clone();
             let mut variant = Variant { folder, files, ..build.variant.clone() };
             // pip's torch is for CUDA, but code for the CPU alone also loads under the others.
-            if variant.gfx.is_empty() && !self.layout.needs_gpu_libraries(number) {
+            if variant.targets().is_empty() && !self.layout.needs_gpu_libraries(number) {
                 variant.runtime = Some("cpu".into());
             }
             manifest.variants.push(variant);

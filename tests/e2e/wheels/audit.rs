@@ -106,3 +106,26 @@ fn a_library_that_current_glibc_refuses_is_a_warning_and_a_fault() {
     }
     project.run("audit demo/stack.so").exits(1).says("glibc 2.41");
 }
+
+#[test]
+fn cuda_targets_and_the_torch_requirement_are_shown_in_numeric_order() {
+    let project = Project::new();
+    pack_other(
+        &project,
+        "mkdir other/torch29 other/torch210; cuda other/torch29/ops.so 12-lz4
+         cuda other/torch210/ops.so 13-concat 13-sm_80
+         sed -i '1a Requires-Dist: torch<2.11,>=2.9' *.dist-info/METADATA",
+    );
+    let report = project.run(&format!("audit --json {BASE}")).json();
+    assert_eq!(report["requires-torch"], json!(["torch>=2.9,<2.11"]));
+    assert_eq!([0, 1].map(|at| &report["variants"][at]["name"]), ["torch29", "torch210"]);
+    assert_eq!(report["variants"][0]["sm"]["sm_90a"], 2992);
+    let text = project.run(&format!("audit {BASE}")).says("requires torch>=2.9,<2.11");
+    let line = text.stdout.lines().find(|line| line.starts_with("  sm ")).unwrap();
+    let targets = Vec::from_iter(line.split(' ').filter(|word| word.contains('_')));
+    assert_eq!(targets, ["sm_80", "compute_80", "sm_90a", "compute_90a", "sm_100f", "sm_120"]);
+    text.says("`other/torch210/ops.so` has 2 fatbins with kernels: compute_80 in 1, sm_90a in 1");
+
+    sh(&project, "head -c 3000 $FATBINS/13-zstd.fatbin > cut.fatbin");
+    project.run("audit cut.fatbin").exits(1).says("fatbin 1: it is cut short: 2984 of its");
+}

@@ -171,3 +171,17 @@ fn one_fat_build_serves_a_list_of_targets() {
     let script = "hip --offload-arch=gfx90a --offload-arch=gfx9-4-generic -o k.o; gcc -shared k.o -o built.so";
     handing_on(r#"gfx = ["gfx90a:xnack-", "gfx942", "gfx950"]"#, script).ok();
 }
+
+#[test]
+fn declared_nvidia_targets_are_proven_from_the_library() {
+    let job = |variant, samples| handing_on(variant, &format!("cuda built.so {samples}"));
+    job(r#"sm = ["sm_80", "compute_90a"]"#, "13-empty 13-zstd 13-sm_80")
+        .ok()
+        .says("`built.so` has 2 fatbins with kernels: compute_90a in 1");
+    job(r#"sm = "sm_90""#, "13-sm_80").exits(1).says("wanted sm_90, found sm_80");
+    job(r#"sm = "sm_80""#, "").exits(1).says("found no GPU code").says("fall back to the CPU");
+    job(r#"sm = "sm_91""#, "").exits(2).says("the nearest is `sm_90`");
+    job(r#"sm = ["sm_80", "9.0"]"#, "").exits(2).says("it is written `sm_90`");
+    job(r#"sm = "large""#, "").ok().never_says("warning");
+    job(r#"sm = "8.0""#, "").ok().says("is a label, and is not checked");
+}
