@@ -37,6 +37,13 @@ impl Target {
         }
     }
 
+    pub fn sm(&self) -> Option<&SmTarget> {
+        match self {
+            Self::Gfx(_) => None,
+            Self::Sm(target) => Some(target),
+        }
+    }
+
     /// Refuses one that is well spelt and names no GPU. A recent generation may have gained members
     /// that vbake does not know, so those pass.
     pub fn check_exists(&self) -> Result<(), Problem> {

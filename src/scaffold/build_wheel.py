@@ -26,9 +26,11 @@ TOOL = "add its conda-forge package with `--system-package NAME`, or put it in y
 ADVICE = {
     r"CUDA_HOME|ROCM_HOME|(?:nvcc|hipcc)\S* ?(?:command )?not found|directory: '\S*(?:nvcc|hipcc)'"
     r"|cannot find the CUDA|No CMAKE_(?:CUDA|HIP)_COMPILER|find nvcc|error: (?:cuda|hip/)\S*\.h": (
-        "the project needs CUDA or ROCm: name its targets with `--gpu`, and an `--image` that has "
-        "their compiler. If it has a switch for a CPU build, set that with `--env`"
+        "the project needs CUDA or ROCm: name its targets with `--gpu`. For AMD's, torch's build "
+        "helpers also need a torch for ROCm, in `--rocm-image`. If the project has a switch for a "
+        "CPU build, set that with `--env`"
     ),
+    r"Unknown CUDA arch \(([\w.+]+)\)": "this torch's build helpers do not know the target {0}",
     r"No module named '(\w+)": "the build imports `{0}`: add it, as in `--build-requires {0}`",
     r"unable to detect version": "set the version with `--env SETUPTOOLS_SCM_PRETEND_VERSION=...`",
     r"fatal error: (\S+): No such file": "the header `{0}` is missing: " + TOOL,
@@ -116,6 +118,15 @@ def activate_environment() -> None:
     os.environ["VIRTUAL_ENV"] = sys.prefix
 
 
+def name_gpu_toolkits() -> None:
+    """torch would take the folder of a script that stands before the compiler for the toolkit."""
+    folders = [it for it in os.get_exec_path() if it != os.environ.get("VBAKE_COMPILER_SHIMS")]
+    for vendor, compiler in ("CUDA", "nvcc"), ("ROCM", "hipcc"):
+        found = shutil.which(compiler, path=os.pathsep.join(folders))
+        if found and f"{vendor}_PATH" not in os.environ:
+            os.environ.setdefault(f"{vendor}_HOME", str(Path(found).resolve().parents[1]))
+
+
 def show_image_packages() -> None:
     """For builds that seek torch and the like in their own environment's folder."""
     torch = importlib.util.find_spec("torch")
@@ -175,5 +186,6 @@ if not python.startswith(os.environ["VBAKE_PYTHON"] + "."):
 activate_environment()
 age_old_outputs()
 show_image_packages()
+name_gpu_toolkits()
 note_compiler_calls()
 unpack(build())

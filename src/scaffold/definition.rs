@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::fill;
+use super::gpus::{Gpus, Kind};
 use super::matrix::Matrix;
 use super::pip::SECRET_VARIABLE;
 use super::project::Project;
@@ -11,6 +12,9 @@ use super::settings::{Settings, TorchSource};
 use crate::digest::Digest;
 use crate::error::Problem;
 use crate::wheel::{VENV_SCRIPT, parse_requirement};
+
+const CHECK_GPU_COMPILER: &str = r#"
+    "python3 - ${join(" ", flatten(values(GPUS[gpu].targets)))} <<'EOF'\n", CHECK_GPU_COMPILER, "EOF\n","#;
 
 /// Where the definition finds the project.
 pub enum Origin {
@@ -29,21 +33,19 @@ pub fn definition(
     check(project, settings)?;
     let matrix = Matrix::new(project, settings)?;
     let secrets = has_pip_settings.then(|| format!("id=pip.conf,env={SECRET_VARIABLE}"));
-    let (image, images) = match &settings.image {
-        Some(name) => {
-            let name = quote(name).replace("{torch}", "${torch}").replace("{python}", "${python}");
-            (name, String::new())
-        }
-        None => (r#""target:env-${step(torch, python)}""#.to_owned(), images(settings)),
-    };
-    let dockerfile = settings.image.is_none().then_some(include_str!("templates/wheel.Dockerfile"));
+    let gpus = &matrix.gpus;
+    let made = Vec::from_iter(gpus.kinds().filter(|&kind| settings.image_for(kind).is_none()));
+    let images = if made.is_empty() { String::new() } else { images(settings, &made) };
+    let stages = String::from_iter(made.iter().map(|kind| kind.stage()));
+    let dockerfile = fill(include_str!("templates/wheel.Dockerfile"), &[("@GPU_STAGES@", &stages)]);
+    let has_targets = gpus.kinds().any(|kind| kind != Kind::Cpu);
     let scripts = [
-        ("DOCKERFILE", dockerfile),
+        ("DOCKERFILE", (!made.is_empty()).then_some(&*dockerfile)),
+        ("CHECK_GPU_COMPILER", has_targets.then_some(include_str!("check_gpu_compiler.py"))),
         ("MAKE_VENV", Some(VENV_SCRIPT)),
         ("BUILD_WHEEL", Some(include_str!("build_wheel.py"))),
     ];
     let scripts = scripts.iter().filter_map(|(name, text)| Some(heredoc(name, (*text)?)));
-    let gfx = Some(&matrix.gfx).filter(|gfx| !gfx.is_empty());
     let values = [
         ("@TORCH@", &*list(&matrix.torch)),
         ("@PYTHONS@", &list(&matrix.python)),
@@ -51,10 +53,11 @@ pub fn definition(
         ("@SOURCE@", &source(project, origin)),
         ("@NAME@", &project.likely_name),
         ("@IMAGES@", &images),
-        ("@IMAGE@", &image),
-        ("@GFX@", &gfx.map(|gfx| format!(", gfx = {}", list(gfx))).unwrap_or_default()),
+        ("@IMAGE@", &image(settings, gpus)),
+        ("@GPUS@", &String::from_iter(gpus.kinds().map(|kind| gpu_entry(gpus, kind)))),
+        ("@CHECK_GPU_COMPILER@", if has_targets { CHECK_GPU_COMPILER } else { "" }),
         ("@BUILD_REQUIRES@", &list(&settings.build_requires)),
-        ("@ENV@", &variables(settings, matrix.gpu_variables.clone())?),
+        ("@ENV@", &variables(settings)?),
         ("@TEST@", &settings.test.as_deref().map_or("null".to_owned(), quote)),
         ("@TEST_REQUIRES@", &list(test_requirements(settings))),
         ("@COPY_PACKAGES@", &list(&settings.copy_package)),
@@ -104,10 +107,7 @@ fn source(project: &Project, origin: &Origin) -> String {
     let unpacked = "\n  extract = true\n  strip   = 1";
     match origin {
         Origin::Folder(folder) => {
-            let lines = project.inputs.chunks(5).map(|line| {
-                format!("    {},\n", Vec::from_iter(line.iter().map(|it| quote(it))).join(", "))
-            });
-            format!("path = {}\n  inputs = [\n{}  ]", path(folder), String::from_iter(lines))
+            format!("path = {}\n  inputs = {}", path(folder), long_list(&project.inputs, "  "))
         }
         Origin::Archive { path: file, sha256 } => {
             let pinned = sha256.as_ref().map(pinned).unwrap_or_default();
@@ -119,7 +119,37 @@ fn source(project: &Project, origin: &Origin) -> String {
     }
 }
 
-fn images(settings: &Settings) -> String {
+/// The expression for a job's image.
+fn image(settings: &Settings, gpus: &Gpus) -> String {
+    let for_kind = |kind| match settings.image_for(kind) {
+        Some(name) => quote(name).replace("{torch}", "${torch}").replace("{python}", "${python}"),
+        None => r#""target:env-${step(torch, python, gpu)}""#.to_owned(),
+    };
+    let mut each = Vec::from_iter(gpus.kinds().map(for_kind));
+    each.dedup();
+    match &each[..] {
+        [others, rocm] => format!(r#"gpu == "rocm" ? {rocm} : {others}"#),
+        _ => each.concat(),
+    }
+}
+
+fn gpu_entry(gpus: &Gpus, kind: Kind) -> String {
+    let Some(key) = kind.variant_key() else {
+        return "  cpu = { targets = {}, env = {}, provided = [] }\n".into();
+    };
+    let (name, targets) = (kind.name(), list(gpus.0[&kind].iter().map(ToString::to_string)));
+    let env = gpus.variables(kind).into_iter().map(|(name, it)| format!("{name} = {}", quote(&it)));
+    let env = Vec::from_iter(env).join(", ");
+    let provided = Vec::from_iter(kind.provided_libraries().map(|start| format!("{start}*")));
+    format!(
+        "  {name} = {{\n    targets  = {{ {key} = {targets} }}\n    env      = {{ {env} }}\n    \
+         provided = {}\n  }}\n",
+        long_list(&provided, "    ")
+    )
+}
+
+/// The targets that make the images for these `kinds` of build.
+fn images(settings: &Settings, kinds: &[Kind]) -> String {
     let stage = match settings.torch_from.unwrap_or_default() {
         TorchSource::Pip => "pip",
         TorchSource::CondaForge => "conda-forge",
@@ -127,12 +157,14 @@ fn images(settings: &Settings) -> String {
     let values = [
         ("@BASE_IMAGE@", &*settings.base_image.as_deref().map_or("null".to_owned(), quote)),
         ("@TORCH_FROM@", stage),
+        ("@GPU_KINDS@", &list(kinds.iter().map(|kind| kind.name()))),
         ("@SYSTEM_PACKAGES@", &list(&settings.system_package)),
     ];
     fill(include_str!("templates/wheel-images.hcl.in"), &values)
 }
 
-fn variables(settings: &Settings, mut all: BTreeMap<String, String>) -> Result<String, Problem> {
+fn variables(settings: &Settings) -> Result<String, Problem> {
+    let mut all = BTreeMap::new();
     for assignment in &settings.env {
         let pair = assignment.split_once('=').filter(|(name, _)| !name.is_empty());
         let (name, value) = pair.ok_or_else(|| {
@@ -163,6 +195,14 @@ fn heredoc(name: &str, text: &str) -> String {
 
 fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", Vec::from_iter(items.into_iter().map(|item| quote(item.as_ref()))).join(", "))
+}
+
+/// A list over several lines, for an attribute that has this `indent`.
+fn long_list(items: &[String], indent: &str) -> String {
+    let lines = items.chunks(5).map(|line| {
+        format!("{indent}  {},\n", Vec::from_iter(line.iter().map(|it| quote(it))).join(", "))
+    });
+    format!("[\n{}{indent}]", String::from_iter(lines))
 }
 
 fn path(path: &Path) -> String {

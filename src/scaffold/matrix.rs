@@ -1,14 +1,12 @@
 //! Settles which versions of torch and Python, and which GPUs, a wheel is built for.
 
-use std::collections::BTreeMap;
-
 use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
 
-use super::pattern;
+use super::gpus::{Gpus, Kind};
 use super::project::Project;
-use super::settings::Settings;
+use super::settings::{Settings, TorchSource};
+use super::{pattern, torch_releases};
 use crate::error::Problem;
-use crate::gpu::Target;
 
 const TORCH_VERSIONS: [&str; 5] = ["2.6", "2.7", "2.8", "2.9", "2.10"];
 /// The first that the project admits is the default.
@@ -19,9 +17,7 @@ const ANY_PYTHON: &str = "3";
 pub struct Matrix {
     pub torch: Vec<String>,
     pub python: Vec<String>,
-    pub gfx: Vec<String>,
-    /// What tells torch's build helpers about the GPUs.
-    pub gpu_variables: BTreeMap<String, String>,
+    pub gpus: Gpus,
 }
 
 impl Matrix {
@@ -31,7 +27,10 @@ impl Matrix {
         if settings.python.is_empty() {
             python.truncate(1);
         }
-        if let Some(image) = &settings.image {
+        let gpus = Gpus::parse(&settings.gpu)?;
+        check_image_sources(&gpus, settings)?;
+        let images = Vec::from_iter(gpus.kinds().map(|kind| settings.image_for(kind)));
+        for image in images.iter().flatten() {
             for (name, versions) in [("torch", &torch), ("python", &python)] {
                 if versions.len() > 1 && !image.contains(&format!("{{{name}}}")) {
                     let list = versions.join(", ");
@@ -43,17 +42,31 @@ impl Matrix {
                     )));
                 }
             }
-            if settings.python.is_empty() && !image.contains("{python}") {
-                python = vec![ANY_PYTHON.into()];
-            }
         }
-        let (gfx, gpu_variables) = gpus(&settings.gpu)?;
-        if !settings.gpu.is_empty() && settings.image.is_none() {
-            return Err(Problem::invalid("the images that vbake makes have no compiler for GPUs")
-                .hint("with `--gpu`, give `--image` ones that have torch and hipcc or nvcc"));
+        let has_one_python =
+            |image: &Option<&str>| image.is_some_and(|it| !it.contains("{python}"));
+        if settings.python.is_empty() && images.iter().all(has_one_python) {
+            python = vec![ANY_PYTHON.into()];
         }
-        Ok(Self { torch, python, gfx, gpu_variables })
+        if images.contains(&None) && settings.torch_from.unwrap_or_default() == TorchSource::Pip {
+            torch_releases::check(&torch, &python, &Vec::from_iter(gpus.sm().copied()))?;
+        }
+        Ok(Self { torch, python, gpus })
     }
+}
+
+fn check_image_sources(gpus: &Gpus, settings: &Settings) -> Result<(), Problem> {
+    let [has_cuda, has_rocm] = [Kind::Cuda, Kind::Rocm].map(|kind| gpus.0.contains_key(&kind));
+    if has_cuda && has_rocm && settings.image.is_some() && settings.rocm_image.is_none() {
+        return Err(Problem::invalid("one build of torch serves AMD's GPUs or NVIDIA's")
+            .hint("keep `--image` for NVIDIA's, and give `--rocm-image` for AMD's"));
+    }
+    if has_cuda && settings.image.is_none() && settings.torch_from == Some(TorchSource::CondaForge)
+    {
+        return Err(Problem::invalid("the torch that vbake takes from conda-forge has no CUDA")
+            .hint("for NVIDIA's GPUs, use `--torch-from pip`"));
+    }
+    Ok(())
 }
 
 /// What was `asked` for, or else the `defaults` that the project's `range` admits.
@@ -101,28 +114,4 @@ fn admits(range: &VersionSpecifiers, version: &str) -> bool {
         }
         _ => range.contains(&Version::new(numbers)),
     }
-}
-
-fn gpus(targets: &[String]) -> Result<(Vec<String>, BTreeMap<String, String>), Problem> {
-    let (mut gfx, mut capabilities) = (Vec::new(), Vec::new());
-    for target in targets.iter().map(|target| target.trim()) {
-        let parsed = target.parse::<Target>().map_err(|problem| {
-            problem.hint("write targets as in `--gpu gfx942,gfx950` or `--gpu sm_80,sm_90`")
-        })?;
-        match parsed {
-            Target::Gfx(_) => gfx.push(target.to_owned()),
-            Target::Sm(sm) => capabilities.push(sm.for_torch()),
-        }
-    }
-    let (name, list) = match (gfx.is_empty(), capabilities.is_empty()) {
-        (true, true) => return Ok(Default::default()),
-        (false, true) => ("PYTORCH_ROCM_ARCH", gfx.join(";")),
-        (true, false) => ("TORCH_CUDA_ARCH_LIST", capabilities.join(";")),
-        (false, false) => {
-            return Err(Problem::invalid("one build of torch serves AMD's GPUs or NVIDIA's")
-                .hint("make a wheel for each, or add jobs to what `--eject` writes"));
-        }
-    };
-    // Projects look for a GPU in the build machine unless they are told.
-    Ok((gfx, [(name.into(), list), ("FORCE_CUDA".into(), "1".into())].into()))
 }

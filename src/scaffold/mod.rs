@@ -1,6 +1,7 @@
 //! Reads a Python project, without running any of it, and makes its definition.
 
 mod definition;
+mod gpus;
 mod matrix;
 mod pip;
 mod project;
@@ -9,6 +10,7 @@ mod sdist;
 mod settings;
 mod sources;
 mod starter;
+mod torch_releases;
 
 use std::path::Path;
 

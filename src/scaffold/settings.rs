@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer};
 
+use super::gpus::Kind;
 use super::project::Project;
 use crate::error::Problem;
 
@@ -22,7 +23,7 @@ pub struct Settings {
     #[serde(deserialize_with = "comma_separated")]
     pub python: Vec<String>,
 
-    /// GPU targets, such as `gfx942,gfx950` or `sm_80,sm_90`; needs `--image`
+    /// GPU targets, such as `gfx942,gfx950` or `sm_80,sm_90`; `cpu` adds a build for no GPU
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[serde(deserialize_with = "comma_separated")]
     pub gpu: Vec<String>,
@@ -34,6 +35,10 @@ pub struct Settings {
     /// Your own build images instead, with `{torch}` and `{python}` in the name
     #[arg(long, value_name = "TEMPLATE")]
     pub image: Option<String>,
+
+    /// As `--image`, for the gfx targets alone: images with a torch for ROCm
+    #[arg(long, value_name = "TEMPLATE")]
+    pub rocm_image: Option<String>,
 
     /// Where the build images get torch [default: pip]
     #[arg(long, value_name = "SOURCE")]
@@ -74,7 +79,7 @@ pub struct Settings {
     pub dest: Option<PathBuf>,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Default, Deserialize)]
+#[derive(clap::ValueEnum, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TorchSource {
     /// What users install, with its CUDA libraries: up to 9 GB for each version
@@ -85,6 +90,11 @@ pub enum TorchSource {
 }
 
 impl Settings {
+    /// The user's own images for this `kind` of build, if vbake is not to make them.
+    pub(super) fn image_for(&self, kind: Kind) -> Option<&str> {
+        self.rocm_image.as_deref().filter(|_| kind == Kind::Rocm).or(self.image.as_deref())
+    }
+
     /// With what `project` says under `[tool.vbake]` wherever no flag does. Lists of things to add
     /// are joined.
     pub fn or(self, project: &Project) -> Result<Self, Problem> {
@@ -101,6 +111,7 @@ impl Settings {
             gpu: either(self.gpu, own.gpu),
             base_image,
             image,
+            rocm_image: self.rocm_image.or(own.rocm_image),
             torch_from: self.torch_from.or(own.torch_from),
             env: [own.env, self.env].concat(),
             build_requires: [own.build_requires, self.build_requires].concat(),

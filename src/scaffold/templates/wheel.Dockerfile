@@ -1,5 +1,6 @@
 ARG BASE_IMAGE=mambaorg/micromamba:debian12-slim
 ARG TORCH_FROM=pip
+ARG GPU=cpu
 
 # GCC with glibc 2.28, as manylinux_2_28 asks. That policy's libstdc++ is GCC 7's, so the linker
 # takes what it can from that one, and the few newer functions from the static library.
@@ -21,18 +22,21 @@ RUN --mount=type=tmpfs,target=/tmp/mamba \
       >>"$(dirname "$(gcc -print-libgcc-file-name)")/specs"
 
 # Later versions of setuptools lack pkg_resources, which old projects use without saying so.
-FROM compiler AS torch-from-pip
+FROM compiler AS pip-torch
 ARG PYTHON
 RUN --mount=type=tmpfs,target=/tmp/mamba \
     conda-forge /opt/python "python=${PYTHON:?}" pip "setuptools<80" wheel python-build
 ARG TORCH
-# The import compiles the few Python files that matter. The edits let CMake find this torch without
-# a CUDA toolkit, and keep its CUDA libraries out of the link, so that the result loads under any
-# build of this version.
+# The import compiles the few Python files that matter.
 RUN --mount=type=tmpfs,target=/tmp/pip --mount=type=secret,id=pip.conf \
     PIP_CONFIG_FILE=/run/secrets/pip.conf TMPDIR=/tmp/pip python3 -m pip install --quiet \
       --no-cache-dir --no-compile --root-user-action ignore "torch==${TORCH:?}.*" numpy \
- && cd "$(python3 -c 'import torch.utils.cpp_extension; print(torch.utils.cmake_prefix_path)')" \
+ && python3 -c 'import torch.utils.cpp_extension'
+
+# The edits let CMake find this torch without a CUDA toolkit, and keep its CUDA libraries out of the
+# link, so that the result loads under any build of this version.
+FROM pip-torch AS torch-from-pip
+RUN cd "$(python3 -c 'import torch; print(torch.utils.cmake_prefix_path)')" \
  && sed -i -E '/^if\((ON|1)\)$/{N;/cuda\.cmake|MSVC/s/^if\(\w+\)/if(OFF)/}' \
       Caffe2/Caffe2Config.cmake Torch/TorchConfig.cmake \
  && sed -i 's/;torch_cuda_library"/"/' Caffe2/Caffe2Targets.cmake
@@ -45,10 +49,12 @@ RUN --mount=type=tmpfs,target=/tmp/mamba \
       "pytorch=${TORCH:?}.*=cpu_generic*" numpy \
  && python3 -c 'import torch.utils.cpp_extension'
 
+FROM torch-from-${TORCH_FROM} AS with-cpu
+@GPU_STAGES@
 FROM compiler AS ccache
 RUN --mount=type=tmpfs,target=/tmp/mamba conda-forge /opt/ccache ccache=4.14
 
-FROM torch-from-${TORCH_FROM}
+FROM with-${GPU}
 COPY --from=ccache /opt/ccache /opt/ccache
 RUN ln -s /opt/ccache/bin/ccache /usr/local/bin/
 ARG SYSTEM_PACKAGES

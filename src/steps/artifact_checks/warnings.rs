@@ -45,6 +45,7 @@ impl Checks<'_> {
             let is_used = needed.iter().any(|name| glob.is_match(name))
                 // Leaving out what torch brings is right, whether or not this build needs it.
                 || (key == "bundle-exclude" && comes_with_torch(pattern))
+                || (key == "bundle-exclude" && is_gpu_runtime(pattern) && pattern.ends_with('*'))
                 || (key == "unresolved" && self.imports_any(natives, glob).await?);
             if is_used {
                 continue;

@@ -184,7 +184,16 @@ fn bad_input_is_refused_before_anything_is_built() {
         ("--torch 2.7", "it allows `--torch 2.8,2.9,2.10`"),
         ("--python 3.11", "requires python>=3.12"),
         ("--torch latest", "not a version of torch"),
-        ("--gpu gfx942", "give `--image`"),
+        ("--gpu gfx943", "the nearest is `gfx942`"),
+        ("--gpu sm_91 --image x:{torch}", "the nearest is `sm_90`"),
+        ("--gpu 8.6", "it is written `sm_86`"),
+        ("--gpu 'sm_80;sm_90'", "put commas between them"),
+        ("--gpu sm_121", "torch 2.8 is built with CUDA 12.8, which cannot compile for sm_121"),
+        ("--gpu sm_121", "give `--gpu` sm_120"),
+        ("--python 3.14", "there is no torch 2.8 for Python 3.14"),
+        ("--python 3.14", "use `--torch 2.9,2.10`, or give `--python` 3.13"),
+        ("--gpu sm_80 --torch-from conda-forge", "use `--torch-from pip`"),
+        ("--gpu sm_80,gfx942 --image x:{torch}", "give `--rocm-image`"),
         ("--gpu vega --image x:{torch}", "vega"),
         ("--image one", "put `{torch}` in its name"),
         ("--env A", "KEY=VALUE"),
@@ -207,7 +216,10 @@ fn the_ejected_definition_is_the_one_that_is_built() {
     let printed = project.run(&format!("wheel {flags} --print")).ok().json();
     let job = &printed["job"]["torch210-py312"];
     assert_eq!(job["image"], "x:2.10-3.12");
-    assert_eq!(job["variant"], serde_json::json!({ "torch": "2.10", "python": "3.12" }));
+    assert_eq!(
+        job["variant"],
+        serde_json::json!({ "torch": "2.10", "python": "3.12", "sm": ["sm_90a", "compute_100"] })
+    );
     assert_eq!(job["env"]["TORCH_CUDA_ARCH_LIST"], "9.0a;10.0+PTX");
     assert_eq!(printed["wheel"]["release-py311"]["merge"][0], "torch28-py311");
 
@@ -264,4 +276,40 @@ fn the_wheel_is_the_same_with_and_without_the_compile_cache() {
         project.run(&command("--no-compile-cache --rebuild torch210")).ok().never_says("hits");
         assert!(cached == fs_err::read(project.path(wheel(&project))).unwrap(), "{file}");
     }
+}
+
+#[test]
+fn each_vendor_gets_a_build_of_its_own_in_one_wheel() {
+    let flags = "--torch 2.10 --gpu gfx942,sm_80,cpu,sm_90 --rocm-image amd:{torch}";
+    let printed = small("").run(&format!("wheel {flags} --print")).ok().json();
+    let [cpu, cuda, rocm] = ["torch210-cpu", "torch210-cuda", "torch210-rocm"];
+    assert_eq!(printed["wheel"]["release"]["merge"], serde_json::json!([cpu, cuda, rocm]));
+    let jobs = &printed["job"];
+    assert_eq!(jobs[cuda]["image"], "target:env-torch210-cuda");
+    assert_eq!(jobs[cuda]["env"]["TORCH_CUDA_ARCH_LIST"], "8.0;9.0");
+    assert_eq!(jobs[rocm]["image"], "amd:2.10");
+    assert_eq!(jobs[rocm]["variant"]["gfx"], serde_json::json!(["gfx942"]));
+    assert!(jobs[cpu]["env"]["FORCE_CUDA"].is_null());
+    assert_eq!(printed["target"].as_object().unwrap().len(), 2);
+}
+
+#[test]
+fn a_build_that_ignores_its_gpu_targets_fails() {
+    // It links a ready-made fatbin for sm_80 whenever it is told to build for a GPU.
+    let project =
+        small("import os\nos.environ['CFLAGS'] = '-DGPU=' + os.getenv('FORCE_CUDA', '0')");
+    sh(&project, "cp $FATBINS/13-sm_80.fatbin kernels");
+    let embed = r#"asm(".pushsection .nv_fatbin,\"a\"; .incbin \"kernels\"; .popsection");"#;
+    project.write("module.c", format!("{MODULE}#if GPU\n{embed}\n#endif\n"));
+    project.run(&command("--gpu sm_90")).exits(1).says("wanted sm_90, found sm_80");
+    project.run(&command("--gpu sm_80 --env FORCE_CUDA=0")).exits(1).says("found no GPU code");
+    assert!(!project.path("dist").exists());
+
+    let test = "python3 -c 'import small; print(open(\"/proc/self/maps\").read())' \
+        | grep \"/$VBAKE_VARIANT/.*_C\"";
+    project.write("pyproject.toml", format!("[tool.vbake]\ntest = {test:?}"));
+    project.run(&command("--gpu cpu,sm_80")).ok().never_says("matches nothing");
+    let audit = project.run(&format!("audit --json {}", wheel(&project))).ok().json();
+    assert_eq!(audit["variants"][0]["sm"], serde_json::json!({}));
+    assert!(audit["variants"][1]["sm"]["sm_80"].is_u64(), "{audit}");
 }
