@@ -153,6 +153,8 @@ pub enum Role<'a> {
     /// Always jobs.
     Merge,
     TestProject,
+    /// Always jobs.
+    TestUnder,
 }
 
 impl Role<'_> {
@@ -166,6 +168,7 @@ impl Role<'_> {
             Self::Base => "base",
             Self::Merge => "merge",
             Self::TestProject => "test-project",
+            Self::TestUnder => "test-under",
         }
     }
 }
@@ -212,6 +215,7 @@ impl Definition {
                 }
                 wheel.merge.iter().for_each(|name| add(name, Role::Merge));
                 wheel.test_project.iter().for_each(|name| add(name, Role::TestProject));
+                wheel.test_under.iter().for_each(|name| add(name, Role::TestUnder));
                 for (folder, names) in &wheel.plugins {
                     names.iter().for_each(|name| add(name, Role::Plugin { folder }));
                 }

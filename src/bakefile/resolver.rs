@@ -123,7 +123,7 @@ impl<'a> Resolver<'a> {
         let (kind, single) = match role {
             Role::Image => (Some(Kind::Target), true),
             Role::Context { kind, .. } => (Some(kind), kind == Kind::Target),
-            Role::Plugin { .. } | Role::Merge => (Some(Kind::Job), false),
+            Role::Plugin { .. } | Role::Merge | Role::TestUnder => (Some(Kind::Job), false),
             Role::Base => (None, true),
             Role::Need { .. } | Role::Files { .. } | Role::TestProject => (None, false),
         };

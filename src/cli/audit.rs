@@ -13,6 +13,7 @@ use crate::{ui, units};
 
 /// Beyond this, only `--format json` lists them all.
 const FAULTS_SHOWN: usize = 30;
+const SYMBOLS_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = "The exit code is 1 if any file has a fault.
@@ -63,6 +64,7 @@ fn describe(audit: &Audit) -> String {
         let rows = audit.variants.iter().map(|variant| {
             let abi =
                 variant.cxx11_abi.map_or("", |is_cxx11| if is_cxx11 { "cxx11" } else { "old" });
+            let abi = if variant.stable_abi { "stable" } else { abi };
             let torch = variant.torch.clone().unwrap_or_default();
             let (size, compressed) =
                 (units::size(variant.size), units::size(variant.compressed_size));
@@ -72,6 +74,7 @@ fn describe(audit: &Audit) -> String {
         text += "\n";
         text += &ui::table(&["VARIANT", "TORCH", "ABI", "SIZE", "COMPRESSED", "GPU"], rows);
     }
+    text += &torch_abi_use(audit);
     text += "\n";
     text.extend(audit.notes.iter().map(|note| format!("note: {note}\n")));
     text.extend(audit.faults.iter().take(FAULTS_SHOWN).map(|fault| format!("fault: {fault}\n")));
@@ -80,6 +83,25 @@ fn describe(audit: &Audit) -> String {
         1 => "1 fault\n".into(),
         count => format!("{count} faults\n"),
     }
+}
+
+/// For each library that calls torch, whether it keeps to the stable ABI, and what it uses beyond.
+fn torch_abi_use(audit: &Audit) -> String {
+    let shown = if audit.binaries.len() == 1 { usize::MAX } else { SYMBOLS_SHOWN };
+    let mut text = String::new();
+    for binary in audit.binaries.iter().filter(|binary| binary.abi.torch_stable_abi.is_some()) {
+        let (path, symbols) = (&binary.path, &binary.abi.unstable_torch_symbols);
+        text += &match symbols.len() {
+            0 => format!("{path} uses only torch's stable ABI\n"),
+            1 => format!("{path} uses 1 symbol outside torch's stable ABI:\n"),
+            count => format!("{path} uses {count} symbols outside torch's stable ABI:\n"),
+        };
+        text.extend(symbols.iter().take(shown).map(|symbol| format!("  {symbol}\n")));
+        if symbols.len() > shown {
+            text += "  and more, which `--json` lists\n";
+        }
+    }
+    if text.is_empty() { text } else { format!("\n{text}") }
 }
 
 fn facts(audit: &Audit) -> Vec<(&'static str, String)> {

@@ -4,11 +4,12 @@ use std::fs::File;
 
 use anyhow::{Result, ensure};
 
+use super::abi::{PythonImports, TorchImports};
 use super::dynamic::{DT_INIT_ARRAYSZ, DT_SONAME, Dynamic};
 use super::file::Elf;
 use super::header::{self, ET_DYN, PT_GNU_PROPERTY, PT_GNU_STACK, PT_INTERP};
 use super::links::Links;
-use super::symbols::{self, Role, is_python_symbol};
+use super::symbols::{self, Role};
 use crate::gpu;
 use crate::region::Region;
 
@@ -30,13 +31,20 @@ pub struct HostCode {
     pub needed_versions: Vec<(String, String)>,
     /// 2 to 4 if the file says that it needs more than the first x86-64 processors had.
     pub x86_level: Option<u32>,
-    /// Whether it calls the CPython API, and so is tied to a Python ABI.
-    pub uses_python: bool,
+    pub python: PythonImports,
+    pub torch: TorchImports,
     /// The extension modules that it can initialise.
     pub python_modules: Vec<String>,
     /// Whether it offers, calls and runs nothing, like a library linked from an empty object.
     pub is_hollow: bool,
     pub glibc_refusal: Option<GlibcRefusal>,
+}
+
+impl HostCode {
+    /// Whether it calls the CPython API, and so needs a Python ABI.
+    pub fn uses_python(&self) -> bool {
+        !self.python.is_empty()
+    }
 }
 
 /// Why a current glibc does not load a file that an older one may have loaded.
@@ -156,7 +164,10 @@ fn host_code(elf: &Elf) -> Result<Option<HostCode>> {
     symbols::visit(elf, &dynamic, |symbol| {
         host.is_hollow &= BOILERPLATE.contains(&&*symbol.name);
         match symbol.role {
-            Role::Import => host.uses_python |= is_python_symbol(&symbol.name),
+            Role::Import => {
+                host.python.add(&symbol.name);
+                host.torch.add(&symbol.name);
+            }
             Role::Export => {
                 let hooks = ["PyInit_", "PyModExport_"];
                 let module = hooks.iter().find_map(|hook| symbol.name.strip_prefix(hook));

@@ -133,12 +133,6 @@ fn count_by_gnu_hash(elf: &Elf, address: u64) -> Result<u64> {
     }
 }
 
-/// Whether the interpreter itself provides `symbol`.
-pub fn is_python_symbol(symbol: &str) -> bool {
-    let rest = symbol.strip_prefix('_').unwrap_or(symbol).strip_prefix("Py");
-    rest.is_some_and(|rest| rest.starts_with(|next: char| next == '_' || next.is_uppercase()))
-}
-
 /// A symbol as it was written in C++, or as it is if it is not a C++ name.
 pub fn demangle(symbol: &str) -> String {
     let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok());

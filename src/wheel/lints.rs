@@ -1,10 +1,10 @@
 //! What can make a well-formed wheel fail its users. A build warns of it, and an audit reports it.
 
-use pep508_rs::pep440_rs::Version;
+use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::{MarkerTree, VersionOrUrl};
 
 use super::manifest::Variant;
-use super::tag::Native;
+use super::tag::{self, Native};
 use super::{record, requirement};
 use crate::elf::{GlibcRefusal, HostCode};
 use crate::error::Problem;
@@ -19,7 +19,21 @@ pub struct Lint {
 
 pub fn find(natives: &[Native], variants: &[Variant], metadata: &str) -> Vec<Lint> {
     let unloadable = natives.iter().filter_map(|native| unloadable(&native.path, &native.host));
-    unloadable.chain(excluded_variants(variants, metadata)).chain(gpu_runtimes(natives)).collect()
+    let requirements = torch_requirements(metadata);
+    let excluded = requirements.iter().filter_map(|it| excluded_variants(it, variants));
+    let limited = requirements.iter().filter_map(|it| limited_stable_variant(it, variants));
+    (unloadable.chain(natives.iter().filter_map(false_stable_name)))
+        .chain(excluded.chain(limited))
+        .chain(gpu_runtimes(natives))
+        .collect()
+}
+
+/// The tag is narrowed to suit such a file, or else it is refused.
+fn false_stable_name(native: &Native) -> Option<Lint> {
+    let (abi, reason) = tag::false_claim(native)?;
+    let problem = Problem::failed(format!("`{}` is not {abi}: it {reason}", native.path))
+        .hint("for one wheel to serve later Pythons, compile it with `Py_LIMITED_API`");
+    Some(Lint { problem, is_certain: false })
 }
 
 pub fn unloadable(path: &str, host: &HostCode) -> Option<Lint> {
@@ -34,38 +48,57 @@ pub fn unloadable(path: &str, host: &HostCode) -> Option<Lint> {
     Some(Lint { problem: problem.hint(format!("link it with `-Wl,-z,{flag}`")), is_certain: true })
 }
 
-/// The requirements on torch under which pip would replace the torch of a variant.
-fn excluded_variants(variants: &[Variant], metadata: &str) -> Vec<Lint> {
+/// A requirement on torch that holds on Linux: its text and its range.
+type TorchRequirement<'a> = (&'a str, VersionSpecifiers);
+
+fn torch_requirements(metadata: &str) -> Vec<TorchRequirement<'_>> {
     const LINUX: &str =
         "sys_platform == 'linux' and platform_system == 'Linux' and os_name == 'posix'";
     let linux: MarkerTree = LINUX.parse().expect("the marker is valid");
-    let lint = |text: &str| {
+    let on_torch = |text| {
         let parsed = requirement::parse(text).ok()?;
         let applies = parsed.name.as_ref() == "torch" && linux.is_disjoint(&parsed.marker.negate());
-        let VersionOrUrl::VersionSpecifier(range) = parsed.version_or_url.filter(|_| applies)?
-        else {
-            return None;
-        };
-        let built = variants.iter().filter_map(|v| Some((v, v.torch.as_ref()?.parse().ok()?)));
-        let excluded: Vec<(_, Version)> =
-            built.filter(|(_, torch)| !range.contains(torch)).collect();
-        // The loader also gives a variant to the other patch versions of its torch.
-        let is_unreachable = |(_, torch): &(_, Version)| {
-            let minor = torch.release().iter().copied().chain([0]).take(2);
-            !(0..20).any(|patch| range.contains(&Version::new(minor.clone().chain([patch]))))
-        };
-        let names: Vec<_> =
-            excluded.iter().map(|(variant, torch)| format!("{} ({torch})", variant.name)).collect();
-        let problem = Problem::failed(format!(
-            "the wheel requires `{text}`, so pip would replace the torch of {}",
-            names.join(", ")
-        ));
-        (!excluded.is_empty()).then(|| Lint {
-            problem: problem.hint("require a range that admits every variant"),
-            is_certain: excluded.iter().any(is_unreachable),
-        })
+        match parsed.version_or_url.filter(|_| applies)? {
+            VersionOrUrl::VersionSpecifier(range) => Some((text, range)),
+            VersionOrUrl::Url(_) => None,
+        }
     };
-    record::headers(metadata, "Requires-Dist").filter_map(lint).collect()
+    record::headers(metadata, "Requires-Dist").filter_map(on_torch).collect()
+}
+
+/// The variants whose torch pip would replace.
+fn excluded_variants((text, range): &TorchRequirement, variants: &[Variant]) -> Option<Lint> {
+    let built = variants.iter().filter_map(|v| Some((v, v.torch.as_ref()?.parse().ok()?)));
+    let excluded: Vec<(_, Version)> = built.filter(|(_, torch)| !range.contains(torch)).collect();
+    // The loader also gives a variant to the other patch versions of its torch.
+    let is_unreachable = |(_, torch): &(_, Version)| {
+        let minor = torch.release().iter().copied().chain([0]).take(2);
+        !(0..20).any(|patch| range.contains(&Version::new(minor.clone().chain([patch]))))
+    };
+    let names: Vec<_> =
+        excluded.iter().map(|(variant, torch)| format!("{} ({torch})", variant.name)).collect();
+    let problem = Problem::failed(format!(
+        "the wheel requires `{text}`, so pip would replace the torch of {}",
+        names.join(", ")
+    ));
+    (!excluded.is_empty()).then(|| Lint {
+        problem: problem.hint("require a range that admits every variant"),
+        is_certain: excluded.iter().any(is_unreachable),
+    })
+}
+
+/// A variant for the stable ABI that pip keeps from later versions of torch.
+fn limited_stable_variant((text, range): &TorchRequirement, variants: &[Variant]) -> Option<Lint> {
+    let variant = variants.iter().find(|variant| variant.stable_abi)?;
+    let built: Version = variant.torch.as_ref()?.parse().ok()?;
+    let problem = Problem::failed(format!(
+        "the wheel requires `{text}`, though {} serves every later torch",
+        variant.name
+    ));
+    (!range.contains(&Version::new([built.release()[0], 999]))).then(|| Lint {
+        problem: problem.hint("take the upper limit out of the requirement"),
+        is_certain: false,
+    })
 }
 
 fn gpu_runtimes(natives: &[Native]) -> Option<Lint> {
@@ -102,5 +135,12 @@ mod tests {
             let found = find(&[], &variants, &format!("Requires-Dist: {requirement}\n"));
             assert_eq!(found.first().map(|lint| lint.is_certain), is_certain, "{requirement}");
         }
+    }
+
+    #[test]
+    fn the_stable_abi_needs_no_upper_limit() {
+        let stable = [Variant { torch: Some("2.9.1".into()), stable_abi: true, ..Variant::default() }];
+        let count = |range| find(&[], &stable, &format!("Requires-Dist: torch{range}\n")).len();
+        assert_eq!([">=2.9", ">=2.9,<3", ">=2.9,<2.11", "==2.9.*"].map(count), [0, 0, 1, 1]);
     }
 }

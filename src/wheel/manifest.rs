@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use pep508_rs::pep440_rs::Version;
 use serde::{Deserialize, Serialize};
 
 use super::contents::{join, split_extensions};
@@ -33,6 +34,9 @@ pub struct Variant {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runtime: Option<String>,
     pub cxx11_abi: Option<bool>,
+    /// Whether it also serves every later torch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stable_abi: bool,
     pub gfx: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sm: Vec<String>,
@@ -87,6 +91,16 @@ impl Manifest {
             "{FILE_NAME} has format {version}, and this vbake reads {VERSION}"
         );
         serde_json::from_str(text).with_context(malformed)
+    }
+
+    /// The variant `name`, or else the newest that serves `torch` through the stable ABI.
+    pub fn serving(&self, name: &str, torch: Option<&str>) -> Option<&Variant> {
+        let minor = |torch: Option<&str>| {
+            Some(Vec::from_iter(torch?.parse::<Version>().ok()?.release().iter().copied().take(2)))
+        };
+        let built = |variant: &&Variant| minor(variant.torch.as_deref());
+        let stable = self.variants.iter().filter(|it| it.stable_abi && built(it) <= minor(torch));
+        self.variants.iter().find(|variant| variant.name == name).or(stable.max_by_key(built))
     }
 
     /// For each path that a variant holds: what all variants of that file share, and the file.

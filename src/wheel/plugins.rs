@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::contents::{Contents, Entry, join, split_extensions};
 use super::manifest::{File, Kind, Variant};
-use super::tag::abi_in_name;
+use super::tag::needed_abi;
 use crate::elf::HostCode;
 use crate::error::Problem;
 use crate::paths::name_of;
@@ -65,8 +65,8 @@ pub fn describe(plugin: &Plugin) -> Result<Vec<File>> {
             Some(_) => Kind::Library,
             None => Kind::Other,
         };
-        let built_with = library.filter(|host| host.uses_python).and(plugin.python.clone());
-        let python = library.and_then(|_| abi_in_name(name)).or(built_with);
+        let built_with = library.filter(|host| host.uses_python()).and(plugin.python.clone());
+        let python = library.and_then(|host| needed_abi(name, host, plugin.python.as_deref())).or(built_with);
         File {
             name: name.to_owned(),
             path: String::new(),

@@ -97,6 +97,11 @@ impl Job {
         )?;
         let has_image = !job.compile_cache || job.container.is_none();
         settings.require("compile-cache", has_image, "needs `image`, and not `container`")?;
+        settings.require(
+            "variant",
+            !job.variant.stable_abi || job.variant.torch.is_some(),
+            "has `stable-abi` without `torch`, the oldest version that it serves",
+        )?;
         settings.require("timeout", job.timeout != Some(Duration::ZERO), "must be above zero")?;
         Ok(job)
     }
@@ -114,6 +119,9 @@ impl Job {
 pub struct JobVariant {
     pub torch: Option<String>,
     pub cxx11_abi: Option<bool>,
+    /// Left out when it is false, so that the keys of other jobs stay as they were.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stable_abi: bool,
     pub gfx: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sm: Vec<String>,
@@ -121,6 +129,14 @@ pub struct JobVariant {
 }
 
 impl JobVariant {
+    /// The label `python`, if it is a version such as `3`, `3.12`, `3.12.1` or `3.13t`.
+    pub fn python(&self) -> Option<&str> {
+        let label = self.labels.get("python")?;
+        let numbers: Vec<_> = label.strip_suffix('t').unwrap_or(label).split('.').collect();
+        let is_number = |part: &&str| !part.is_empty() && part.bytes().all(|c| c.is_ascii_digit());
+        (numbers[0] == "3" && numbers.len() <= 3 && numbers.iter().all(is_number)).then_some(label)
+    }
+
     /// Every key with its value. `gfx` and `sm` come once for each target.
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         let torch = self.torch.iter().map(|torch| ("torch", torch.as_str()));
@@ -128,7 +144,8 @@ impl JobVariant {
         let gfx = self.gfx.iter().map(|gfx| ("gfx", gfx.as_str()));
         let sm = self.sm.iter().map(|sm| ("sm", sm.as_str()));
         let labels = self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        torch.chain(abi).chain(gfx).chain(sm).chain(labels)
+        let stable = self.stable_abi.then_some(("stable-abi", "true"));
+        torch.chain(abi).chain(stable).chain(gfx).chain(sm).chain(labels)
     }
 }
 
@@ -214,6 +231,7 @@ impl JobVariant {
                     Target::Sm(target.parse()?).check_exists()?;
                 }
             }
+            ("stable-abi", _) => self.stable_abi = Value::String(value.to_text()?).to_bool()?,
             ("cxx11_abi" | "cxx11abi", _) => {
                 return Err(Problem::invalid("the key is written `cxx11-abi`"));
             }

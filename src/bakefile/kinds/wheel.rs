@@ -32,6 +32,8 @@ schema! {
         "test-requires" => test_requires: Option<Vec<String>>,
         /// The step whose files the test knows as `{project}`.
         "test-project" => test_project: Option<String>,
+        /// More jobs, matrices or groups, in each of whose containers the test also runs.
+        "test-under".written(one_or_many) => test_under: Vec<String>,
         "version" => version: Option<String>,
         "tag" => tag: Option<String>,
         "max-size" => max_size: Option<Bytes>,
@@ -83,7 +85,7 @@ impl Wheel {
         settings.require("merge", is_merged != wheel.merge.is_empty(), "names no job")?;
         let is_used = is_merged || wheel.copy_packages.is_empty();
         settings.require("copy-packages", is_used, "means nothing without `merge`")?;
-        for name in ["test-requires", "test-project"] {
+        for name in ["test-requires", "test-project", "test-under"] {
             let is_used = wheel.is_tested() || settings.get(name).is_none();
             settings.require(name, is_used, "means nothing without a `test`")?;
         }

@@ -6,6 +6,8 @@ mod edits;
 mod gpu_code;
 mod image;
 mod probe;
+mod python_version;
+mod stable_abi;
 mod symbols;
 mod unresolved;
 mod warnings;
@@ -88,6 +90,7 @@ impl<'a> Checks<'a> {
         for entry in &job.artifacts {
             checks.patterns(entry.unresolved.iter().chain(&entry.bundle_exclude))?;
         }
+        checks.check_python_version(false).await?;
         // If there is no torch yet, the script may be about to install it.
         if checks.is_for_torch()
             && let Some(python) = checks.find_python().await?.filter(probe::Python::has_torch)
@@ -120,6 +123,7 @@ impl<'a> Checks<'a> {
         self.warn_of_unused_patterns(&copied, &natives).await?;
         self.check_not_empty(&natives)?;
         self.check_gpu_code(&natives)?;
+        self.check_python_version(true).await?;
         let facts = self.check_against_image(&natives).await?;
         Ok(Stored { files, facts: serde_json::to_value(facts)?, ..Stored::default() })
     }
@@ -186,7 +190,7 @@ impl<'a> Checks<'a> {
         let unresolved_libraries = self.unresolved_libraries(natives)?;
         let mut facts = Facts { unresolved_libraries, ..Facts::default() };
         let mut hosts = natives.values().filter_map(NativeFile::host);
-        let uses_python = hosts.any(|host| host.is_library && host.uses_python);
+        let uses_python = hosts.any(|host| host.is_library && host.uses_python());
         if !uses_python && !self.is_for_torch() {
             return Ok(facts);
         }

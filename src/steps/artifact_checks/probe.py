@@ -21,7 +21,8 @@ def find() -> object:
         names = [name for name in os.environ if name.startswith(("PYTHON", "LD_", "TORCH"))]
         stamp += [sys.executable, *(f"{name}={os.environ[name]}" for name in sorted(names))]
     abi = f"cp{sys.version_info[0]}{sys.version_info[1]}{sys.abiflags.replace('d', '')}"
-    return {"abi": abi, "torch-stamp": stamp}
+    version = ".".join(map(str, sys.version_info[:3]))
+    return {"abi": abi, "version": version, "torch-stamp": stamp}
 
 
 def runtime(torch: ModuleType) -> object:

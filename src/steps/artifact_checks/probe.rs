@@ -21,6 +21,8 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 #[serde(rename_all = "kebab-case")]
 pub struct Python {
     pub abi: String,
+    /// Its three numbers.
+    pub version: String,
     /// Tells one installation of torch from another within an image. Empty if there is none.
     torch_stamp: Vec<serde_json::Value>,
 }
@@ -129,7 +131,7 @@ pub fn abi_name(is_cxx11: bool) -> &'static str {
 }
 
 /// Whether `found` is the `declared` version, as far as that goes.
-fn is_version(declared: &str, found: &str) -> bool {
+pub fn is_version(declared: &str, found: &str) -> bool {
     let begins = |whole: &str, start: &str| {
         whole
             .strip_prefix(start)

@@ -81,6 +81,7 @@ impl Checks<'_> {
             checked.extend(load.members.iter().map(|member| member.path));
             let mut missing = self.imports(&load).await?;
             let libraries = self.direct_libraries(&load, torch).await?;
+            self.check_stable_abi(&missing, libraries.iter().map(|(library, _)| library))?;
             self.resolve(&mut missing, libraries, machine, torch).await?;
             if let Some(problem) = unresolved::explain(&missing, torch) {
                 bail!(self.blame(problem));

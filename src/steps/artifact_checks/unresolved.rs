@@ -13,20 +13,14 @@ pub type Missing<'n> = BTreeMap<String, &'n str>;
 
 /// Lists what one of the files lacks, if any lacks anything.
 pub fn explain(missing: &Missing, torch: &Torch) -> Option<Problem> {
-    let (_, &path) = missing.first_key_value()?;
-    let own = missing.iter().filter(|(_, dependent)| **dependent == path);
-    let mut shown: Vec<_> = own.map(|(symbol, _)| demangle(symbol)).collect();
+    let (path, shown) = first_files_symbols(missing)?;
     let abi =
         shown.iter().find_map(|symbol| abi_of(symbol)).filter(|&abi| torch.cxx11_abi == Some(!abi));
     let count = shown.len();
-    if count > SYMBOLS_SHOWN {
-        shown.truncate(SYMBOLS_SHOWN);
-        shown.push(format!("and {} more", count - SYMBOLS_SHOWN));
-    }
     let (version, plural) = (&torch.version, if count == 1 { "" } else { "s" });
     let problem = Problem::failed(format!(
         "`{path}` has {count} unresolved symbol{plural} under torch {version}:\n{}",
-        shown.join("\n")
+        abridge(shown)
     ));
     Some(match abi.map(|abi| [abi, !abi].map(abi_name)) {
         Some([own, torchs]) => problem
@@ -36,6 +30,22 @@ pub fn explain(missing: &Missing, torch: &Torch) -> Option<Problem> {
              or list what is missing on purpose in `unresolved`",
         ),
     })
+}
+
+/// One of the files, and its symbols, demangled.
+pub fn first_files_symbols<'n>(missing: &Missing<'n>) -> Option<(&'n str, Vec<String>)> {
+    let (_, &path) = missing.first_key_value()?;
+    let own = missing.iter().filter(|(_, file)| **file == path);
+    Some((path, own.map(|(symbol, _)| demangle(symbol)).collect()))
+}
+
+/// The first few, one on each line.
+pub fn abridge(mut symbols: Vec<String>) -> String {
+    if symbols.len() > SYMBOLS_SHOWN {
+        let more = symbols.drain(SYMBOLS_SHOWN..).count();
+        symbols.push(format!("and {more} more"));
+    }
+    symbols.join("\n")
 }
 
 /// Whether a demangled symbol shows the C++11 ABI or the old one, if it shows either.

@@ -114,6 +114,7 @@ fn plugin(
         torch: facts.torch,
         runtime: facts.runtime,
         cxx11_abi: facts.cxx11_abi,
+        stable_abi: job.variant.stable_abi,
         gfx: job.variant.gfx.clone(),
         sm: job.variant.sm.clone(),
         labels: job.variant.labels.clone(),

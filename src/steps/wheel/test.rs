@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::install;
 use super::pack::Packed;
-use super::variants::{VariantJob, merged_jobs, variant_job, variant_jobs};
+use super::variants::{VariantJob, merged_jobs, test_jobs, variant_job, variant_jobs};
 use crate::bakefile::{Base, Job, Wheel};
 use crate::digest::Digest;
 use crate::error::Problem;
@@ -40,9 +40,12 @@ struct TestEnvironment<'a> {
     job: &'a Job,
     request: ContainerRequest,
     fingerprint: Option<Digest>,
+    /// The version of its torch, if the job declares one.
+    torch: Option<&'a str>,
 }
 
-/// The variants that declare torch, or else all, or else the job that built the base.
+/// The variants that declare torch, or else all, or else the job that built the base. Then those
+/// of `test-under`.
 fn environments<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<TestEnvironment<'a>>, Problem> {
     if !wheel.is_tested() {
         return Ok(Vec::new());
@@ -55,16 +58,18 @@ fn environments<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<TestEnvironm
     if let Some(Base::Step(name)) = wheel.base.as_ref().filter(|_| jobs.is_empty()) {
         jobs.extend(variant_job(step, name, ""));
     }
+    jobs.extend(test_jobs(step, wheel));
     if jobs.is_empty() {
         let problem =
             Problem::invalid("the wheel has a `test`, but no variant in whose image to run it")
-                .hint("name a job in `plugins`, or test the wheel in a job that `needs` it");
+                .hint("name a job in `plugins` or `test-under`, or test the wheel in a job that `needs` it");
         return Err(step.blame("test", problem));
     }
     let mut seen = BTreeSet::new();
     let environment = |VariantJob { name, job, product, .. }: VariantJob<'a>| {
         let request = product.request.for_test();
-        TestEnvironment { name, job, request, fingerprint: product.fingerprint }
+        let torch = product.facts.torch.as_deref();
+        TestEnvironment { name, job, request, fingerprint: product.fingerprint, torch }
     };
     Ok(jobs.into_iter().filter(|variant| seen.insert(variant.name)).map(environment).collect())
 }
@@ -167,9 +172,9 @@ impl<'a> Test<'a> {
         workdir: &str,
     ) -> Vec<String> {
         let Some(script) = &self.wheel.test else {
-            let own =
-                packed.manifest.variants.iter().filter(|variant| variant.name == environment.name);
-            let libraries = own.flat_map(|own| &own.files).filter(|file| file.is_library());
+            let own = packed.manifest.serving(environment.name, environment.torch);
+            let libraries = own.into_iter().flat_map(|own| &own.files);
+            let libraries = libraries.filter(|file| file.is_library());
             let program = ["python3", "-c", DEFAULT_TEST].map(str::to_owned);
             return program.into_iter().chain(libraries.map(|file| file.path.clone())).collect();
         };

@@ -32,6 +32,12 @@ pub fn merged_jobs<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<VariantJo
     jobs_named(step, &wheel.merge, "", "merge").map_err(|problem| step.blame("merge", problem))
 }
 
+/// The jobs of `test-under`, without those whose `when` is false.
+pub fn test_jobs<'a>(step: &'a Step, wheel: &'a Wheel) -> Vec<VariantJob<'a>> {
+    let steps = wheel.test_under.iter().flat_map(|name| step.bakefile().expand(name).steps());
+    steps.filter_map(|name| variant_job(step, name, "")).collect()
+}
+
 /// Each job once, without those whose `when` is false.
 fn jobs_named<'a>(
     step: &'a Step,

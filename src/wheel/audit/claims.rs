@@ -44,6 +44,7 @@ impl Audit {
         let is_examined = name.tag.is_pure()
             || name.tag.platforms.iter().any(|platform| platform.contains("linux"));
         let derived = binaries.derive(None, oldest_python).ok().filter(|_| is_examined);
+        let derived = derived.filter(|tag| binaries.check(tag).faults.is_empty());
         self.needed = binaries.outside_libraries();
         self.tag = Some(TagReport {
             claimed: name.tag.to_string(),

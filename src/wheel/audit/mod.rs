@@ -3,6 +3,7 @@
 mod claims;
 mod members;
 mod report;
+mod stable_abi;
 mod variants;
 
 use std::fs::File;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 use self::members::InspectedMember;
 pub use self::report::Audit;
 use self::report::{BinaryReport, GpuSizes};
+use self::stable_abi::AbiReport;
 use super::archive::Archive;
 use super::lints::{self, Lint};
 use super::manifest::{self, Manifest};
@@ -91,6 +93,8 @@ impl Audit {
         };
         variants::sort(&mut self.variants);
 
+        self.faults.extend(manifest.iter().flat_map(|it| stable_abi::false_claims(it, &inspected)));
+
         let name: WheelName = self.file.parse()?;
         let metadata = self.or_fault(text("METADATA")).unwrap_or_default();
         self.requires_torch = torch_requirements(&metadata);
@@ -129,6 +133,7 @@ impl Audit {
             soname: links.soname,
             needed: links.needed,
             runpath: links.runpath,
+            abi: binary.host.as_ref().map(AbiReport::new).unwrap_or_default(),
             gpu: sizes,
         });
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::stable_abi::AbiReport;
 use crate::elf::Binary;
 use crate::gpu::{Target, Vendor};
 
@@ -52,6 +53,7 @@ pub struct VariantReport {
     pub name: String,
     pub torch: Option<String>,
     pub cxx11_abi: Option<bool>,
+    pub stable_abi: bool,
     #[serde(flatten)]
     pub gpu: GpuSizes,
     pub files: Vec<String>,
@@ -68,6 +70,8 @@ pub struct BinaryReport {
     pub soname: Option<String>,
     pub needed: Vec<String>,
     pub runpath: Vec<String>,
+    #[serde(flatten)]
+    pub abi: AbiReport,
     #[serde(flatten)]
     pub gpu: GpuSizes,
 }

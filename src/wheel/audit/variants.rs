@@ -21,6 +21,7 @@ pub fn recorded(
         let (name, torch) = (variant.name.clone(), variant.torch.clone());
         let mut report =
             VariantReport { name, torch, cxx11_abi: variant.cxx11_abi, ..VariantReport::default() };
+        report.stable_abi = variant.stable_abi;
         let mut binaries = Vec::new();
         for file in &variant.files {
             let found = inspected

@@ -58,6 +58,7 @@ _VARIANTS: tuple[Variant, ...] = ()
 _SHA256: dict[str, str] = {}  # By path.
 _RUNTIMES: dict[str, str] = {}  # By variant, such as "rocm6.4", if its torch version does not say.
 _SM: dict[str, tuple[str, ...]] = {}  # By variant.
+_STABLE_ABI: tuple[str, ...] = ()  # The variants that also serve every later torch.
 _GENERIC_TARGETS: dict[str, tuple[str, ...]] = {}
 # The rest is the same in every wheel.
 
@@ -361,8 +362,15 @@ def _libraries_for(running: _Running) -> list[str]:
         ]
         if not usable:
             raise _no_fit(folder, choices, running)
+        # A library for the stable ABI goes with those of any torch.
+        releases = {
+            each.variant.name: _release(each.variant.torch or "")[:2]
+            for each in usable
+            if each.variant.name not in _STABLE_ABI
+        }
+        newest = max(releases.values(), default=())
         ranks = [
-            (_runtime_fit(each.variant, running), _release(each.variant.torch or "")[:2])
+            (_runtime_fit(each.variant, running), releases.get(each.variant.name, newest))
             for each in usable
         ]
         best = max(ranks)
@@ -446,6 +454,8 @@ def _software_refusal(choice: _Choice, running: _Running) -> str | None:
     if _runtime_fit(variant, running) == _RuntimeFit.OTHER_VENDOR:
         return "it is for another vendor's GPUs"
     built, now = _release(variant.torch), _release(running.version)
+    if variant.name in _STABLE_ABI:  # It is all C, so the C++ ABI plays no part.
+        return f"it needs torch {built[0]}.{built[1]} or later" if built[:2] > now[:2] else None
     if _SELECT == "floor" and built > now:
         return "it is for a newer torch"
     if _SELECT == "exact" and built[:2] != now[:2]:
@@ -515,7 +525,8 @@ def _torch_rank(variant: Variant, running: _Running) -> tuple[int, ...]:
     built, now = _release(variant.torch), _release(running.version)
     fit, runtime = _runtime_fit(variant, running), _runtime_of(variant, running)
     is_same_flavour = variant.torch.partition("+")[2] == running.version.partition("+")[2]
-    by_torch = (variant.torch == running.version, *built[:2], is_same_flavour)
+    is_sure = built[:2] == now[:2] or variant.name in _STABLE_ABI
+    by_torch = (variant.torch == running.version, is_sure, *built[:2], is_same_flavour)
     is_comparable = runtime.vendor == running.runtime.vendor and runtime.major > 0
     by_runtime = _nearness(runtime[1:], running.runtime[1:]) if is_comparable else ()
     return (fit, *by_torch, *_nearness(built, now), *by_runtime)
@@ -534,6 +545,8 @@ def _torch_text(version: str, cxx11_abi: bool | None) -> str:
 
 def _purpose(variant: Variant) -> str:
     torch = [_torch_text(variant.torch, variant.cxx11_abi)] if variant.torch else []
+    if variant.name in _STABLE_ABI:
+        torch = [f"the stable ABI of torch {variant.torch}"]
     return ", ".join([*torch, *_targets(variant)]) or "any torch and GPU"
 
 

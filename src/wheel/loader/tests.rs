@@ -91,6 +91,7 @@ fn variant(words: &str) -> Variant {
         name: name.into(),
         folder: "demo".into(),
         cxx11_abi: torch.as_ref().map(|_| !words.contains("old")),
+        stable_abi: words.contains("stable"),
         torch,
         runtime: having(|word| ["rocm", "cuda", "cpu"].iter().any(|it| word.starts_with(it))).pop(),
         gfx: having(|word| word.starts_with("gfx")),
@@ -378,4 +379,34 @@ fn the_nvidia_driver_is_asked_before_cuda_is_started() {
     let running = "VERSION=2.9.1+cu128 TELLS=1 LD_LIBRARY_PATH=.";
     assert_eq!(site.choice(&format!("{running} CAPABILITY=8.0")), "cuda");
     assert_eq!(site.choice(&format!("{running} CAPABILITY=9.0")), "woken\ncpu");
+}
+
+#[test]
+fn a_build_for_the_stable_abi_serves_every_later_torch() {
+    for selects_floor in [false, true] {
+        let site = Installed::new(&["stable 2.9.1 stable", "own 2.11.0"], selects_floor);
+        for (running, expected) in
+            [("2.9.0", "stable"), ("2.10.0 ABI=old", "stable"), ("2.11.1", "own"), ("3.0.0", "stable")]
+        {
+            assert_eq!(site.choice(&format!("VERSION={running}")), expected, "{running}");
+        }
+        assert!(site.choice("VERSION=2.8.0").contains("it needs torch 2.9 or later"));
+    }
+    let site = Installed::new(&["stable 2.9.1 stable", "own 2.10.0 b.so"], false);
+    assert_eq!(site.run("VERSION=2.10.0", "load()"), "stable a.so;own b.so;");
+}
+
+#[test]
+fn builds_with_and_without_the_gil_are_never_mixed_up() {
+    let choice = |variants: &[&str], minor: u32, flags: &str| {
+        let pretend = format!("sys.version_info, sys.abiflags = (3, {minor}), '{flags}'");
+        let code = format!("import sys; {pretend}; print(path('a.so').parent.name)");
+        Installed::new(variants, false).run("", &code)
+    };
+    let all = ["gil cp313", "free cp313t", "abi3 abi3"];
+    assert_eq!([choice(&all, 13, ""), choice(&all, 13, "t")], ["gil", "free"]);
+    assert_eq!(choice(&all, 14, ""), "abi3");
+    assert!(choice(&all, 14, "t").contains("no variant of a.so for Python cp314t"));
+    assert_eq!(choice(&["abi3 abi3", "both abi3t"], 15, "t"), "both");
+    assert!(choice(&["both abi3t"], 14, "t").contains("it is for Python abi3t"));
 }

@@ -114,28 +114,32 @@ fn check_admits(requirement: &Requirement, variant: &Variant) -> Result<(), Prob
     }
 }
 
-/// What admits each minor version that a variant was built for, and no other.
+/// What admits each minor version that a variant serves, and no other.
 fn torch_requirement(
     variants: &[&Variant],
     selects_floor: bool,
 ) -> Result<Option<String>, Problem> {
-    let mut versions = BTreeSet::new();
+    let (mut versions, mut stable) = (BTreeSet::new(), BTreeSet::new());
     for variant in variants {
         // One that is for any torch leaves the project's own requirement true.
         let Some(torch) = &variant.torch else { return Ok(None) };
-        versions.insert(Version::from_str(torch).map_err(|_| {
+        let version = Version::from_str(torch).map_err(|_| {
             Problem::failed(format!(
                 "no requirement can name the torch `{torch}` of {}",
                 variant.name
             ))
-        })?);
+        })?;
+        stable.extend(variant.stable_abi.then(|| version.clone()));
+        versions.insert(version);
     }
-    let (Some(oldest), Some(newest)) = (versions.first(), versions.last()) else { return Ok(None) };
+    // From the oldest build for the stable ABI on, every version is served.
+    let newest = stable.first().or(versions.last());
+    let (Some(oldest), Some(newest)) = (versions.first(), newest) else { return Ok(None) };
     let minor_of = |version: &Version| version.release().get(1).copied().unwrap_or_default();
     let (major, first, last) = (oldest.release()[0], minor_of(oldest), minor_of(newest));
     let lowest = match oldest.any_prerelease() {
         true => format!("torch>={major}.{first}.0.dev0"),
-        false if selects_floor => format!("torch>={}", oldest.only_release()),
+        false if selects_floor && stable.first() != Some(oldest) => format!("torch>={}", oldest.only_release()),
         false => format!("torch>={major}.{first}"),
     };
     if selects_floor {
@@ -150,7 +154,8 @@ fn torch_requirement(
     let served: BTreeSet<_> = versions.iter().map(minor_of).collect();
     let gaps = (first..last).filter(|minor| !served.contains(minor));
     let gaps: String = gaps.map(|minor| format!(",!={major}.{minor}.*")).collect();
-    Ok(Some(format!("{lowest}{gaps},<{major}.{}", last + 1)))
+    let limit = if stable.is_empty() { format!(",<{major}.{}", last + 1) } else { String::new() };
+    Ok(Some(format!("{lowest}{gaps}{limit}")))
 }
 
 #[cfg(test)]
@@ -158,7 +163,8 @@ mod tests {
     use super::*;
 
     fn variant(torch: &str) -> Variant {
-        Variant { name: "v".into(), torch: Some(torch.into()), ..Variant::default() }
+        let (stable_abi, torch) = (torch.ends_with(" on"), torch.trim_end_matches(" on"));
+        Variant { name: "v".into(), torch: Some(torch.into()), stable_abi, ..Variant::default() }
     }
 
     #[test]
@@ -169,6 +175,8 @@ mod tests {
             (&["2.6.0", "2.8.0", "2.10.0"], false, "torch>=2.6,!=2.7.*,!=2.9.*,<2.11"),
             (&["2.11.0a0+git12"], false, "torch>=2.11.0.dev0,<2.12"),
             (&["2.7.1+cpu", "2.9.0"], true, "torch>=2.7.1"),
+            (&["2.9.1 on"], false, "torch>=2.9"),
+            (&["2.7.0", "2.9.1 on", "2.11.0"], false, "torch>=2.7,!=2.8.*"),
         ] {
             let variants: Vec<_> = built.iter().map(|torch| variant(torch)).collect();
             let found = torch_requirement(&Vec::from_iter(&variants), selects_floor).unwrap();

@@ -23,11 +23,13 @@ _ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def _choose() -> Any:  # noqa: ANN401
-    def tied_to_python(files: Any) -> Any:  # noqa: ANN401
-        untied = loader.File("", "", False, None)
-        return next((file for file in files if file.python not in (None, "abi3")), untied)
+    def narrowest(files: Any) -> Any:  # noqa: ANN401
+        """The file that loads in the fewest Pythons."""
+        order = {None: 0, "abi3t": 1, "abi3": 2}
+        every = [loader.File("", "", False, None), *files]
+        return max(every, key=lambda file: order.get(file.python, 3))
 
-    choices = [loader._Choice(each, tied_to_python(each.files)) for each in loader.variants()]
+    choices = [loader._Choice(each, narrowest(each.files)) for each in loader.variants()]
     return loader._choose("its native code", choices, loader._Running(None)).variant
 
 

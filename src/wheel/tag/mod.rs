@@ -1,5 +1,6 @@
 //! Compatibility tags: deriving one from a wheel's binaries, and checking one against them.
 
+mod abi3;
 mod manylinux;
 mod platform;
 mod python;
@@ -8,9 +9,10 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+pub use self::abi3::false_claim;
 use self::platform::Platform;
 use self::python::Python;
-pub use self::python::{abi_in_name, oldest_python};
+pub use self::python::{needed_abi, oldest_python};
 use crate::elf::HostCode;
 use crate::error::Problem;
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pep508_rs::pep440_rs::Version;
 
+use super::abi3::obstacle;
 use super::{Findings, Native, Tag};
+use crate::elf::HostCode;
 use crate::error::Problem;
 use crate::paths::name_of;
 use crate::wheel::requirement::version_range;
@@ -13,13 +15,15 @@ const STABLE_ABI: &str = "abi3";
 /// Builds with the GIL load this too.
 pub const FREE_THREADED_STABLE_ABI: &str = "abi3t";
 /// The first minor version that imports `.abi3t.so`, and names such as `.abi3-x86_64-linux-gnu.so`.
-const NEWER_SUFFIXES_SINCE: u32 = 15;
+pub const NEWER_SUFFIXES_SINCE: u32 = 15;
+/// The minor version that brought the stable ABI.
+const FIRST_STABLE: u32 = 2;
 
 /// The Python ABI that a file needs.
 enum NeededAbi {
     /// Its name or a library that it needs gives one ABI.
     Named(String),
-    /// It was compiled with one ABI, and may or may not keep to the stable one.
+    /// It was compiled with one ABI. Its symbols decide whether it also keeps to a stable one.
     BuiltWith(String),
     Stable {
         is_free_threaded: bool,
@@ -43,11 +47,11 @@ impl NeededAbi {
             let since = is_newer.then_some(NEWER_SUFFIXES_SINCE);
             Self::Stable { is_free_threaded, compiler: built_with.and_then(minor_of), since }
         };
-        Some(match (abi_in_name(&native.path), linked, built_with) {
+        Some(match (needed_abi(&native.path, &native.host, built_with), linked, built_with) {
             (Some(abi), _, _) if !is_stable(&abi) => Self::Named(abi),
             (_, Some((minor, _)), _) => Self::Named(format!("cp3{minor}")),
             (Some(abi), None, _) => stable(&abi),
-            _ if !native.host.uses_python => return None,
+            _ if !native.host.uses_python() => return None,
             (None, None, Some(abi)) if is_stable(abi) => stable(abi),
             (None, None, Some(abi)) => Self::BuiltWith(abi.to_owned()),
             (None, None, None) => Self::Unknown,
@@ -91,6 +95,15 @@ impl NeededAbi {
     }
 }
 
+/// The ABI in a library's name. If that is a stable one which the library does not keep to, it is
+/// the ABI that the library was `built_with`.
+pub fn needed_abi(path: &str, host: &HostCode, built_with: Option<&str>) -> Option<String> {
+    let named = abi_in_name(path)?;
+    let own = built_with.filter(|own| !is_stable(own));
+    let is_false = is_stable(&named) && obstacle(host, &named, own).is_some();
+    Some(own.filter(|_| is_false).map_or(named, str::to_owned))
+}
+
 /// The ABI in a name such as `_C.cpython-311-x86_64-linux-gnu.so` or `_C.abi3.so`.
 pub fn abi_in_name(path: &str) -> Option<String> {
     let (_, tag) = path.strip_suffix(".so")?.rsplit_once('.')?;
@@ -100,7 +113,7 @@ pub fn abi_in_name(path: &str) -> Option<String> {
     }
 }
 
-fn is_stable(abi: &str) -> bool {
+pub fn is_stable(abi: &str) -> bool {
     matches!(abi, STABLE_ABI | FREE_THREADED_STABLE_ABI)
 }
 
@@ -111,7 +124,21 @@ pub fn oldest_python(requirement: &str) -> Option<u32> {
     (0..100).find(|&minor| admits(minor, 0) || admits(minor, 99)).filter(|&minor| minor >= 2)
 }
 
-fn minor_of(tag: &str) -> Option<u32> {
+/// What in its symbols and needed libraries contradicts a stable `abi` from `python` on.
+fn stable_abi_fault(native: &Native, python: &str, abi: &str) -> Option<String> {
+    // The ABI in the name of a file for one version says more.
+    let is_named = abi_in_name(&native.path).is_some_and(|named| !is_stable(&named));
+    if !is_stable(abi) || is_named {
+        return None;
+    }
+    obstacle(&native.host, abi, native.built_with.as_deref()).or_else(|| {
+        let (minor, symbol) = native.host.python.newest?;
+        (minor_of(python)? < minor)
+            .then(|| format!("uses {symbol}, which the stable ABI has only from Python 3.{minor} on"))
+    })
+}
+
+pub fn minor_of(tag: &str) -> Option<u32> {
     tag.strip_prefix("cp3")?.trim_end_matches(char::is_alphabetic).parse().ok()
 }
 
@@ -135,14 +162,16 @@ impl<'a> Python<'a> {
         for (python, abi) in pairs {
             let allows = |(native, needed): &(&Native, NeededAbi)| {
                 needed.allows(python, abi, !native.host.python_modules.is_empty())
+                    && stable_abi_fault(native, python, abi).is_none()
             };
             if let Some(group) = self.0.values().find(|group| !group.iter().any(allows)) {
                 let (native, needed) = &group[0];
-                let own = needed.describe();
+                let fault = stable_abi_fault(native, python, abi)
+                    .unwrap_or_else(|| format!("is built for {}", needed.describe()));
                 let path = &native.path;
-                return findings.faults.push(format!(
-                    "`{path}` is built for {own}, and the tag says `{python}-{abi}`"
-                ));
+                return findings
+                    .faults
+                    .push(format!("`{path}` {fault}, and the tag says `{python}-{abi}`"));
             }
         }
     }
@@ -168,8 +197,12 @@ impl<'a> Python<'a> {
                 abis.into_iter().map(Into::into).collect(),
             ));
         }
-        let compilers = self.0.values().flatten().filter_map(|(_, needed)| match needed {
-            NeededAbi::Stable { compiler, since, .. } => *compiler.max(since),
+        let compilers = self.0.values().flatten().filter_map(|(native, needed)| match needed {
+            NeededAbi::Stable { compiler, since, .. } => {
+                let newest = native.host.python.newest.map(|(minor, _)| minor);
+                // The oldest symbols do not show which headers it was compiled with.
+                (*compiler.max(since)).max(newest.filter(|&minor| minor > FIRST_STABLE))
+            }
             _ => None,
         });
         let of_base = base.filter(is_stable).and_then(|base| minor_of(&base.pythons[0]));

@@ -12,8 +12,10 @@ fn library(path: &str, needs: &str) -> Native {
         match need.split_once('@') {
             _ if need.starts_with('$') => host.links.runpath.push(need.into()),
             _ if need == "aarch64" => host.machine = "aarch64",
+            _ if need.starts_with("Py") || need.starts_with("_Py") => host.python.add(need),
             Some(("python", abi)) => {
-                (host.uses_python, host.python_modules) = (true, vec!["m".into()]);
+                host.python.add("PyLong_FromLong");
+                host.python_modules.push("m".into());
                 built_with = Some(abi.to_owned()).filter(|abi| !abi.is_empty());
             }
             Some((name, version)) => {
@@ -178,4 +180,31 @@ fn only_torchs_and_the_gpus_libraries_are_external() {
     let faults = |needs| faults("py3-none-manylinux_2_28_x86_64", &[library("a.so", needs)]).len();
     assert_eq!(faults("libgomp.so.1 libcusparse.so.12 libcudnn.so.9 libMIOpen.so.1"), 0);
     assert_eq!(faults("librocksdb.so.8 libcurl.so.4"), 2);
+}
+
+#[test]
+fn a_stable_abi_is_proven_from_symbols_and_needed_libraries() {
+    for (name, needs, derived, fault) in [
+        ("a.abi3.so", "python@cp311 libpython3.so", "cp311-abi3", None),
+        ("a.abi3t.so", "python@cp315t", "cp315-abi3.abi3t", None),
+        ("a.abi3.so", "python@ PyType_GetName", "cp311-abi3", None),
+        ("a.abi3.so", "python@ PyDict_GetItemRef", "cp313-abi3", Some("only from Python 3.13 on")),
+        ("a.abi3.so", "python@cp311 PyCode_New", "cp311-cp311", Some("uses PyCode_New, which")),
+        ("a.so", "python@cp311 _PyObject_GetDictPtr", "cp311-cp311", Some("_PyObject_GetDictPtr")),
+        ("a.abi3.so", "python@cp312 libtorch_python.so", "cp312-cp312", Some("libtorch_python")),
+        ("a.abi3.so", "python@cp313t", "cp313-cp313t", Some("the free-threaded cp313t")),
+        ("a.so", "python@cp314t", "cp314-cp314t", Some("the free-threaded cp314t")),
+    ] {
+        let natives = [library(name, needs)];
+        let tag = derive(&natives);
+        assert_eq!(tag.rsplit_once('-').unwrap().0, derived, "{name} {needs}");
+        assert_eq!(faults(&tag, &natives), [""; 0]);
+        if let Some(fault) = fault {
+            let found = faults("cp311-abi3-linux_x86_64", &natives);
+            assert!(found[0].contains(fault), "{found:?}");
+        }
+    }
+    let with_definition = [library("a.abi3t.so", "python@cp315 PyModuleDef_Init")];
+    assert!(derive(&with_definition).starts_with("cp315-cp315-"));
+    assert!(faults("cp315-abi3t-linux_x86_64", &with_definition)[0].contains("needs the GIL"));
 }

@@ -8,6 +8,7 @@ mod edits;
 mod merge;
 mod metadata;
 mod packing;
+mod stable_abi;
 mod variants;
 
 use std::path::Path;
