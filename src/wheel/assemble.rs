@@ -10,6 +10,7 @@ use super::contents::{Contents, Entry};
 use super::manifest::{self, Manifest, Variant};
 use super::name::{Release, WheelName};
 use super::plugins::{self, Plugin};
+use super::sbom::{self, Bundled};
 use super::tag::Tag;
 use super::{loader, record, tagging};
 use crate::elf::has_native_name;
@@ -45,6 +46,8 @@ pub struct Additions {
     pub tag: Option<(String, Option<Place>)>,
     /// Whether the derived tag may count on torch and the GPU's driver to bring their libraries.
     pub wants_manylinux: bool,
+    /// What an SBOM is to list, if one is wanted.
+    pub sbom: Option<Bundled>,
 }
 
 /// A wheel whose entries are final, and ready to be written.
@@ -79,6 +82,9 @@ impl Assembly {
         )?;
 
         let name = WheelName { release, build, tag };
+        if let Some(bundled) = &additions.sbom {
+            sbom::add(&mut contents, &name.release, bundled)?;
+        }
         let manifest_text = serde_json::to_string_pretty(&manifest)? + "\n";
         let generated = [
             ("METADATA", metadata),

@@ -25,6 +25,8 @@ pub struct Entry {
     pub source: Source,
     /// How the source looked before it was hashed, if any edit since would show in that.
     pub stamp: Option<Stamp>,
+    /// The digest that it had in its step's result, if it has been edited since.
+    pub edited_from: Option<Digest>,
     /// Where it came from, to follow "from" in a message.
     pub origin: Arc<str>,
 }
@@ -37,14 +39,14 @@ pub enum Source {
 
 impl Entry {
     pub fn on_disk(path: PathBuf, file: FileNode, origin: &Arc<str>) -> Self {
-        Self { file, source: Source::File(path), stamp: None, origin: origin.clone() }
+        Self { file, source: Source::File(path), stamp: None, edited_from: None, origin: origin.clone() }
     }
 
     pub fn generated(bytes: impl Into<Vec<u8>>, origin: &str) -> Self {
         let bytes: Vec<u8> = bytes.into();
         let file =
             FileNode { sha256: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
-        Self { file, source: Source::Bytes(bytes.into()), stamp: None, origin: origin.into() }
+        Self { file, source: Source::Bytes(bytes.into()), stamp: None, edited_from: None, origin: origin.into() }
     }
 
     pub fn open(&self) -> Result<Box<dyn Read>> {

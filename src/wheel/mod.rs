@@ -15,6 +15,7 @@ mod plugins;
 mod project;
 mod record;
 mod requirement;
+mod sbom;
 mod tag;
 mod tagging;
 
@@ -31,6 +32,7 @@ pub use plugins::Plugin;
 pub use project::{ProjectFolder, read_project};
 pub use record::headers;
 pub use requirement::{parse as parse_requirement, version_range};
+pub use sbom::{Bundled, Package};
 
 /// Makes the environment in which a wheel is built or tested, in a container.
 pub const VENV_SCRIPT: &str = include_str!("make_venv.py");

@@ -106,6 +106,10 @@ impl Job {
         Ok(job)
     }
 
+    pub fn bundles(&self) -> bool {
+        self.artifacts.iter().any(|artifact| artifact.bundle.is_some())
+    }
+
     pub fn runs_in(&self) -> RunsIn<'_> {
         match &self.image {
             Some(image) => RunsIn::Image(image),

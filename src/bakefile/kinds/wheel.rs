@@ -39,6 +39,8 @@ schema! {
         "max-size" => max_size: Option<Bytes>,
         /// The deflate level, from 0 to 9.
         "compression" => compression: Option<u32>,
+        "sbom" => sbom: bool,
+        "provenance" => provenance: bool,
         "dest" => dest: PathBuf,
     }
 }

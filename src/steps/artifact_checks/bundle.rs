@@ -76,7 +76,7 @@ impl<'a> Checks<'a> {
     ) -> Result<()> {
         let entry = copied.entry;
         let built =
-            natives.iter().filter(|(_, native)| !native.is_bundled && native.host().is_some());
+            natives.iter().filter(|(_, native)| !native.is_bundled() && native.host().is_some());
         let mut bundle = Bundle {
             checks: self,
             folder: if folder == "." { "" } else { folder },
@@ -105,7 +105,8 @@ impl<'a> Checks<'a> {
                     format!("two different libraries would be bundled as `{}`", dependent.path);
                 bail!(self.refusal(message, "give each file its own `bundle` folder"));
             }
-            natives.insert(dependent.path, NativeFile { entry, file, binary, is_bundled: true });
+            let bundled_from = Some(library.file.real_path);
+            natives.insert(dependent.path, NativeFile { entry, file, binary, bundled_from });
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ pub fn declared_targets(step: &Step, job: &Job) -> Result<Vec<Target>, Problem> 
 
 impl Checks<'_> {
     pub(super) fn check_gpu_code(&self, natives: &NativeFiles) -> Result<(), Problem> {
-        let built = natives.iter().filter(|(_, native)| !native.is_bundled);
+        let built = natives.iter().filter(|(_, native)| !native.is_bundled());
         let files = Vec::from_iter(built.map(|(path, it)| (path.as_str(), &it.binary.gpu[..])));
         for targets in self.targets.chunk_by(|a, b| a.vendor() == b.vendor()) {
             let Some(shortfall) = gpu::shortfall(targets, &files) else { continue };

@@ -5,6 +5,7 @@ mod bundle;
 mod edits;
 mod gpu_code;
 mod image;
+mod packages;
 mod probe;
 mod python_version;
 mod stable_abi;
@@ -29,6 +30,7 @@ use crate::error::Problem;
 use crate::files::{FileNode, Node, Tree};
 use crate::gpu;
 use crate::store::{Store, Stored};
+use crate::wheel::Bundled;
 
 /// What one entry of `artifacts` brought out of the container.
 pub struct Copied<'a> {
@@ -50,6 +52,9 @@ pub struct Facts {
     pub python: Option<String>,
     /// The needed libraries that `unresolved` excuses.
     pub unresolved_libraries: BTreeSet<String>,
+    /// Absent without `bundle`, and in results from before it was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundled: Option<Bundled>,
 }
 
 /// A native file of the result.
@@ -57,8 +62,8 @@ struct NativeFile<'a> {
     entry: &'a Artifact,
     file: FileNode,
     binary: Binary,
-    /// Whether `bundle` took it from the image.
-    is_bundled: bool,
+    /// Its real path in the image, if `bundle` took it from there.
+    bundled_from: Option<String>,
 }
 
 /// By their paths in the result.
@@ -113,7 +118,7 @@ impl<'a> Checks<'a> {
             self.edit(one, &mut natives).await?;
         }
         for (path, native) in &natives {
-            if !native.is_bundled {
+            if !native.is_bundled() {
                 files.remove(path);
             }
             let inserted = files.insert(path.clone(), Node::File(native.file));
@@ -124,7 +129,8 @@ impl<'a> Checks<'a> {
         self.check_not_empty(&natives)?;
         self.check_gpu_code(&natives)?;
         self.check_python_version(true).await?;
-        let facts = self.check_against_image(&natives).await?;
+        let mut facts = self.check_against_image(&natives).await?;
+        facts.bundled = self.find_packages(&natives).await?;
         Ok(Stored { files, facts: serde_json::to_value(facts)?, ..Stored::default() })
     }
 
@@ -166,13 +172,13 @@ impl<'a> Checks<'a> {
         });
         let found = found.await.map_err(|error| self.blame(Problem::flatten(&error)))?;
         let native = |(path, file, binary)| {
-            (path, NativeFile { entry: copied.entry, file, binary, is_bundled: false })
+            (path, NativeFile { entry: copied.entry, file, binary, bundled_from: None })
         };
         Ok(found.into_iter().map(native).collect())
     }
 
     fn check_not_empty(&self, natives: &NativeFiles) -> Result<(), Problem> {
-        let mut built = natives.iter().filter(|(_, native)| !native.is_bundled);
+        let mut built = natives.iter().filter(|(_, native)| !native.is_bundled());
         let is_hollow = |native: &NativeFile| {
             native.binary.gpu.is_empty() && native.host().is_some_and(|host| host.is_hollow)
         };
@@ -217,6 +223,10 @@ impl<'a> Checks<'a> {
 }
 
 impl NativeFile<'_> {
+    fn is_bundled(&self) -> bool {
+        self.bundled_from.is_some()
+    }
+
     fn host(&self) -> Option<&HostCode> {
         self.binary.host.as_ref()
     }

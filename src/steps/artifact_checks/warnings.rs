@@ -13,7 +13,7 @@ use crate::steps::blocking;
 
 impl Checks<'_> {
     pub(super) fn warn_of_gpu_runtimes(&self, natives: &NativeFiles) {
-        let bundled = natives.iter().filter(|(_, native)| native.is_bundled);
+        let bundled = natives.iter().filter(|(_, native)| native.is_bundled());
         let names = bundled.map(|(path, _)| name_of(path)).filter(|name| is_gpu_runtime(name));
         let names = Vec::from_iter(BTreeSet::from_iter(names));
         let Some(first) = names.first() else { return };

@@ -57,8 +57,13 @@ impl Inputs {
         Ok(Self { scan, needs, needs_digest })
     }
 
+    /// Of the project's files alone.
+    pub(super) fn digest(&self) -> Option<Digest> {
+        self.scan.as_ref().map(|scan| scan.digest)
+    }
+
     pub(super) fn add_to(&self, key_parts: &mut KeyParts) {
-        let inputs = self.scan.as_ref().map(|scan| ("inputs", scan.digest));
+        let inputs = self.digest().map(|digest| ("inputs", digest));
         let needs = self.needs_digest.map(|digest| ("needs", digest));
         inputs
             .into_iter()

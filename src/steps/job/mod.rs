@@ -32,6 +32,8 @@ use crate::store::Stored;
 pub struct JobProduct {
     pub files: Tree,
     pub facts: Facts,
+    /// The digest of its `inputs`, if it has any.
+    pub inputs: Option<Digest>,
     /// Where it ran, or would have, for a wheel's test to run there too.
     pub request: ContainerRequest,
     /// What its `fingerprint` printed there, if it has one.
@@ -45,7 +47,7 @@ pub async fn run(step: &Step, job: &Job) -> Result<OrSkipped<JobProduct>> {
     let request = or_skip!(key::choose_image(step, job, or_skip!(request), &inputs).await?);
     if let Some(terminal) = step.terminal() {
         or_skip!(shell::open(step, job, &request, &inputs, terminal).await?);
-        return JobProduct::new(Stored::default(), request, None).map(OrSkipped::Done);
+        return JobProduct::new(Stored::default(), &inputs, request, None).map(OrSkipped::Done);
     }
 
     // Key, and look up.
@@ -94,12 +96,12 @@ pub async fn run(step: &Step, job: &Job) -> Result<OrSkipped<JobProduct>> {
     if let Some(dest) = &job.dest {
         step.publish(&stored.files, dest).await?;
     }
-    JobProduct::new(stored, request, fingerprint).map(OrSkipped::Done)
+    JobProduct::new(stored, &inputs, request, fingerprint).map(OrSkipped::Done)
 }
 
 impl JobProduct {
-    fn new(stored: Stored, request: ContainerRequest, fingerprint: Option<Digest>) -> Result<Self> {
+    fn new(stored: Stored, inputs: &Inputs, request: ContainerRequest, fingerprint: Option<Digest>) -> Result<Self> {
         let facts = serde_json::from_value::<Option<Facts>>(stored.facts)?.unwrap_or_default();
-        Ok(Self { files: stored.files, facts, request, fingerprint })
+        Ok(Self { files: stored.files, facts, inputs: inputs.digest(), request, fingerprint })
     }
 }

@@ -1,11 +1,12 @@
 //! What a wheel is made of: its project or base, its variants, and other steps' files.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::variants::{VariantJob, merged_jobs, variant_jobs};
+use super::variants::{VariantJob, merged_jobs, variant_job, variant_jobs};
 use crate::bakefile::{Base, Layout, Select, Wheel};
 use crate::changes::with_known_files;
 use crate::digest::Digest;
@@ -16,7 +17,7 @@ use crate::steps::project_files::screen_wheel;
 use crate::steps::step::Step;
 use crate::store::KeyParts;
 use crate::wheel::{
-    self, Additions, BaseContents, Contents, Entry, Merge, Plugin, ProjectFolder, Variant,
+    self, Additions, BaseContents, Bundled, Contents, Entry, Merge, Plugin, ProjectFolder, Variant,
 };
 
 pub struct Inputs {
@@ -43,6 +44,7 @@ impl Inputs {
             selects_floor: wheel.select == Select::Floor,
             tag: wheel.tag.clone().map(|tag| (tag, step.definition().place_of("tag"))),
             wants_manylinux: !wheel.merge.is_empty(),
+            sbom: wheel.sbom.then(|| bundled(step)).transpose()?,
             ..Additions::default()
         };
         for job in variant_jobs(step, wheel)? {
@@ -91,12 +93,31 @@ impl Inputs {
             key_parts.add("the list of variants", &Vec::from_iter(names));
         }
         key_parts.add("the libraries left unresolved", &self.recipe.external_libraries);
+        if let Some(bundled) = &self.recipe.sbom {
+            key_parts.add("the SBOM", bundled);
+        }
         for (label, tree) in trees {
             key_parts
                 .add_digest(label, step.with_store(move |store| store.save_tree(&tree)).await?);
         }
         Ok(())
     }
+}
+
+/// What the jobs before the wheel have bundled. A library may reach the wheel through another step.
+fn bundled(step: &Step) -> Result<Bundled, Problem> {
+    let mut all = Bundled::new();
+    let names = BTreeSet::from_iter(step.plan().needed_by(step.name()));
+    for job in names.into_iter().filter_map(|name| variant_job(step, name, "")) {
+        if job.job.bundles() && job.product.facts.bundled.is_none() {
+            let name = job.name;
+            let message = format!("an earlier vbake built {name}, and did not note what it bundled");
+            let problem = Problem::failed(message).hint(format!("run once with `--rebuild {name}`"));
+            return Err(step.blame("sbom", problem));
+        }
+        all.extend(job.product.facts.bundled.clone().unwrap_or_default());
+    }
+    Ok(all)
 }
 
 /// What `variant` made and is for. The libraries that it leaves unresolved go to `recipe`.

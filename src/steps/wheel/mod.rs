@@ -3,6 +3,7 @@
 mod inputs;
 mod install;
 mod pack;
+mod provenance;
 mod test;
 mod variants;
 
@@ -19,12 +20,13 @@ use crate::wheel::{LOADER_TEMPLATE, MERGE_RUNTIME};
 const METHOD: &str = "wheel 1";
 
 /// The attributes that cannot change a result, or that enter the key by their content.
-const OUTSIDE_THE_KEY: [&str; 5] = ["project", "packages", "base", "files", "dest"];
+const OUTSIDE_THE_KEY: [&str; 7] = ["project", "packages", "base", "files", "dest", "sbom", "provenance"];
 
 pub async fn run(step: &Step, wheel: &Wheel) -> Result<OrSkipped<Tree>> {
     // Plan: find what it is made of, and where it is tested.
     let inputs = Inputs::gather(step, wheel).await?;
     let test = Test::new(step, wheel)?;
+    let start = wheel.provenance.then(|| provenance::start(&inputs.start)).transpose()?;
 
     // Key, and look up.
     let key_parts = key_parts(step, wheel, &inputs, &test).await?;
@@ -45,7 +47,11 @@ pub async fn run(step: &Step, wheel: &Wheel) -> Result<OrSkipped<Tree>> {
     };
 
     // Publish.
-    step.publish(&stored.files, &wheel.dest).await?;
+    let published = match start {
+        Some(start) => provenance::beside(step, wheel, start, &stored.files).await?,
+        None => stored.files.clone(),
+    };
+    step.publish(&published, &wheel.dest).await?;
     Ok(OrSkipped::Done(stored.files))
 }
 

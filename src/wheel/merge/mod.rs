@@ -175,7 +175,8 @@ impl<'a> Output<'a> {
             bail!(Problem::failed(format!("cannot edit `{old}` from {}: {cause:#}", entry.origin)));
         }
         let (sha256, size) = Digest::of_file(&path)?;
-        Ok(Entry::on_disk(path, FileNode { sha256, size, ..entry.file }, &entry.origin))
+        let edited = Entry::on_disk(path, FileNode { sha256, size, ..entry.file }, &entry.origin);
+        Ok(Entry { edited_from: Some(entry.file.sha256), ..edited })
     }
 
     /// A module that makes one `call` of the runtime, with `argument` in place of its `@`.

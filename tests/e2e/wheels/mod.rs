@@ -8,6 +8,7 @@ mod edits;
 mod merge;
 mod metadata;
 mod packing;
+mod provenance;
 mod stable_abi;
 mod variants;
 
