@@ -12,7 +12,7 @@ use super::name::{Release, WheelName};
 use super::plugins::{self, Plugin};
 use super::sbom::{self, Bundled};
 use super::tag::Tag;
-use super::{loader, record, tagging};
+use super::{loader, record, split, tagging};
 use crate::elf::has_native_name;
 use crate::error::{Place, Problem};
 use crate::units;
@@ -40,6 +40,7 @@ pub struct Additions {
     pub files: Contents,
     pub loader: Option<String>,
     pub selects_floor: bool,
+    pub splits_by_gpu: bool,
     /// Needed libraries that the jobs leave unresolved on purpose.
     pub external_libraries: BTreeSet<String>,
     /// The user's tag, and where it was written.
@@ -55,34 +56,44 @@ pub struct Assembly {
     pub name: WheelName,
     pub manifest: Manifest,
     pub warnings: Vec<Problem>,
+    pub device_wheels: Vec<Self>,
     contents: Contents,
 }
 
 impl Assembly {
-    pub fn new(base_contents: BaseContents, additions: Additions) -> Result<Self> {
-        let BaseContents { release, build, tag: base_tag, metadata, mut contents, mut manifest } =
-            base_contents;
+    pub fn new(mut main: BaseContents, additions: Additions) -> Result<Self> {
+        let BaseContents { release, tag: base_tag, metadata, contents, manifest, .. } = &mut main;
         let mut warnings = Vec::new();
-        let placed = plugins::place(&additions.plugins, additions.by_suffix, &mut contents)?;
+        let placed = plugins::place(&additions.plugins, additions.by_suffix, contents)?;
         if base_tag.is_none() {
-            warnings.extend(drop_leftovers(&mut contents, &placed));
+            warnings.extend(drop_leftovers(contents, &placed));
         }
         manifest.variants.extend(placed);
         contents.graft(".", additions.files.clone())?;
         manifest.external_libraries.extend(additions.external_libraries.iter().cloned());
-        add_loader(&mut contents, &mut manifest, &release, &additions)?;
+        if additions.splits_by_gpu {
+            split::assign(&mut manifest.variants, release);
+        }
+        add_loader(contents, manifest, release, &additions)?;
 
-        let tag = tagging::choose(
-            &contents,
-            &manifest,
-            &additions,
-            base_tag.as_ref(),
-            &metadata,
-            &mut warnings,
-        )?;
+        // The wheels are installed together, so one tag has to be true of all their files.
+        let base_tag = base_tag.as_ref();
+        let tag =
+            tagging::choose(contents, manifest, &additions, base_tag, metadata, &mut warnings)?;
+        let devices = match additions.splits_by_gpu {
+            true => split::take_device_wheels(&mut main, &mut warnings)?,
+            false => Vec::new(),
+        };
+        let finish = |wheel| Self::finish(wheel, tag.clone(), additions.sbom.as_ref());
+        let device_wheels = devices.into_iter().map(finish).collect::<Result<_>>()?;
+        Ok(Self { warnings, device_wheels, ..finish(main)? })
+    }
 
+    /// Adds the files of `.dist-info` that vbake writes.
+    fn finish(wheel: BaseContents, tag: Tag, bundled: Option<&Bundled>) -> Result<Self> {
+        let BaseContents { release, build, metadata, mut contents, manifest, .. } = wheel;
         let name = WheelName { release, build, tag };
-        if let Some(bundled) = &additions.sbom {
+        if let Some(bundled) = bundled {
             sbom::add(&mut contents, &name.release, bundled)?;
         }
         let manifest_text = serde_json::to_string_pretty(&manifest)? + "\n";
@@ -96,7 +107,7 @@ impl Assembly {
             contents.add(format!("{dist_info}/{file}"), Entry::generated(text, GENERATED))?;
         }
         check_dist_info(&contents, &dist_info)?;
-        Ok(Self { name, manifest, warnings, contents })
+        Ok(Self { name, manifest, warnings: Vec::new(), device_wheels: Vec::new(), contents })
     }
 
     /// Writes the wheel to an empty `file`.
@@ -128,6 +139,7 @@ impl Assembly {
         };
         let mut sizes: Vec<_> =
             self.manifest.variants.iter().map(|variant| (packed_size(variant), variant)).collect();
+        sizes.retain(|&(size, _)| size > 0);
         sizes.sort_by_key(|&(size, _)| std::cmp::Reverse(size));
         let line = |(size, variant): (u64, &Variant)| match variant.targets().join(", ") {
             gpus if gpus.is_empty() || gpus == variant.name => {

@@ -39,14 +39,26 @@ pub enum Source {
 
 impl Entry {
     pub fn on_disk(path: PathBuf, file: FileNode, origin: &Arc<str>) -> Self {
-        Self { file, source: Source::File(path), stamp: None, edited_from: None, origin: origin.clone() }
+        Self {
+            file,
+            source: Source::File(path),
+            stamp: None,
+            edited_from: None,
+            origin: origin.clone(),
+        }
     }
 
     pub fn generated(bytes: impl Into<Vec<u8>>, origin: &str) -> Self {
         let bytes: Vec<u8> = bytes.into();
         let file =
             FileNode { sha256: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
-        Self { file, source: Source::Bytes(bytes.into()), stamp: None, edited_from: None, origin: origin.into() }
+        Self {
+            file,
+            source: Source::Bytes(bytes.into()),
+            stamp: None,
+            edited_from: None,
+            origin: origin.into(),
+        }
     }
 
     pub fn open(&self) -> Result<Box<dyn Read>> {

@@ -139,7 +139,8 @@ mod tests {
 
     #[test]
     fn the_stable_abi_needs_no_upper_limit() {
-        let stable = [Variant { torch: Some("2.9.1".into()), stable_abi: true, ..Variant::default() }];
+        let stable =
+            [Variant { torch: Some("2.9.1".into()), stable_abi: true, ..Variant::default() }];
         let count = |range| find(&[], &stable, &format!("Requires-Dist: torch{range}\n")).len();
         assert_eq!([">=2.9", ">=2.9,<3", ">=2.9,<2.11", "==2.9.*"].map(count), [0, 0, 1, 1]);
     }

@@ -42,6 +42,19 @@ pub struct Variant {
     pub sm: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub files: Vec<File>,
+    /// The wheel that has its files, but for those that other wheels' variants share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_wheel: Option<DeviceWheel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeviceWheel {
+    /// In its normal form.
+    pub project: String,
+    /// Those of the main wheel that install it.
+    pub extras: Vec<String>,
+    /// The path of a file that only this build of it has.
+    pub marker: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ mod project;
 mod record;
 mod requirement;
 mod sbom;
+mod split;
 mod tag;
 mod tagging;
 

@@ -66,7 +66,9 @@ pub fn describe(plugin: &Plugin) -> Result<Vec<File>> {
             None => Kind::Other,
         };
         let built_with = library.filter(|host| host.uses_python()).and(plugin.python.clone());
-        let python = library.and_then(|host| needed_abi(name, host, plugin.python.as_deref())).or(built_with);
+        let python = library
+            .and_then(|host| needed_abi(name, host, plugin.python.as_deref()))
+            .or(built_with);
         File {
             name: name.to_owned(),
             path: String::new(),

@@ -39,6 +39,7 @@ schema! {
         "max-size" => max_size: Option<Bytes>,
         /// The deflate level, from 0 to 9.
         "compression" => compression: Option<u32>,
+        "split" => split: Option<Split>,
         "sbom" => sbom: bool,
         "provenance" => provenance: bool,
         "dest" => dest: PathBuf,
@@ -68,6 +69,12 @@ pub enum Select {
     #[default]
     Exact,
     Floor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Split {
+    Gpu,
 }
 
 impl Wheel {
@@ -101,6 +108,8 @@ impl Wheel {
             wheel.loader.as_ref().is_none_or(|path| path.ends_with(".py")),
             "must be a `.py` file",
         )?;
+        let can_choose = wheel.split.is_none() || wheel.loader.is_some() || is_merged;
+        settings.require("split", can_choose, "needs a `loader`, which names the missing extra")?;
         Ok(wheel)
     }
 
@@ -133,5 +142,11 @@ impl Field for Layout {
 impl Field for Select {
     fn read(value: &Value) -> Parsed<Self> {
         choice(value, &[("exact", Self::Exact), ("floor", Self::Floor)])
+    }
+}
+
+impl Field for Split {
+    fn read(value: &Value) -> Outcome<Self> {
+        choice(value, &[("gpu", Self::Gpu)])
     }
 }

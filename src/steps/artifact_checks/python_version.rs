@@ -21,7 +21,9 @@ impl Checks<'_> {
                     return Ok(());
                 }
                 let hint = match is_python(&format!("{declared}0"), &found) {
-                    true => format!("write \"{declared}0\" in quotes: as a number, it is {declared}"),
+                    true => {
+                        format!("write \"{declared}0\" in quotes: as a number, it is {declared}")
+                    }
                     false if is_python(&format!("{declared}t"), &found) => {
                         format!("it is free-threaded, which is written \"{declared}t\"")
                     }
@@ -47,7 +49,8 @@ mod tests {
 
     #[test]
     fn builds_with_and_without_the_gil_are_different_pythons() {
-        let accepts = |found| ["3", "3.1", "3.13", "3.13t", "3.13.2"].map(|it| is_python(it, found));
+        let accepts =
+            |found| ["3", "3.1", "3.13", "3.13t", "3.13.2"].map(|it| is_python(it, found));
         assert_eq!(accepts("3.13.2"), [true, false, true, false, true]);
         assert_eq!(accepts("3.13.2t"), [true, false, false, true, false]);
     }

@@ -100,7 +100,12 @@ pub async fn run(step: &Step, job: &Job) -> Result<OrSkipped<JobProduct>> {
 }
 
 impl JobProduct {
-    fn new(stored: Stored, inputs: &Inputs, request: ContainerRequest, fingerprint: Option<Digest>) -> Result<Self> {
+    fn new(
+        stored: Stored,
+        inputs: &Inputs,
+        request: ContainerRequest,
+        fingerprint: Option<Digest>,
+    ) -> Result<Self> {
         let facts = serde_json::from_value::<Option<Facts>>(stored.facts)?.unwrap_or_default();
         Ok(Self { files: stored.files, facts, inputs: inputs.digest(), request, fingerprint })
     }

@@ -42,6 +42,7 @@ impl Inputs {
             by_suffix: wheel.layout == Layout::Suffix,
             loader: wheel.loader.clone(),
             selects_floor: wheel.select == Select::Floor,
+            splits_by_gpu: wheel.split.is_some(),
             tag: wheel.tag.clone().map(|tag| (tag, step.definition().place_of("tag"))),
             wants_manylinux: !wheel.merge.is_empty(),
             sbom: wheel.sbom.then(|| bundled(step)).transpose()?,
@@ -66,6 +67,7 @@ impl Inputs {
                 copied_packages: wheel.copy_packages.clone(),
                 version: wheel.version.clone(),
                 selects_floor: recipe.selects_floor,
+                splits_by_gpu: recipe.splits_by_gpu,
             }),
             None => read_project(step, wheel).await?,
         };
@@ -111,8 +113,10 @@ fn bundled(step: &Step) -> Result<Bundled, Problem> {
     for job in names.into_iter().filter_map(|name| variant_job(step, name, "")) {
         if job.job.bundles() && job.product.facts.bundled.is_none() {
             let name = job.name;
-            let message = format!("an earlier vbake built {name}, and did not note what it bundled");
-            let problem = Problem::failed(message).hint(format!("run once with `--rebuild {name}`"));
+            let message =
+                format!("an earlier vbake built {name}, and did not note what it bundled");
+            let problem =
+                Problem::failed(message).hint(format!("run once with `--rebuild {name}`"));
             return Err(step.blame("sbom", problem));
         }
         all.extend(job.product.facts.bundled.clone().unwrap_or_default());
@@ -139,7 +143,7 @@ fn plugin(
         gfx: job.variant.gfx.clone(),
         sm: job.variant.sm.clone(),
         labels: job.variant.labels.clone(),
-        files: Vec::new(),
+        ..Variant::default()
     };
     let files =
         contents(step, &product.files, name).map_err(|problem| step.blame(attribute, problem))?;

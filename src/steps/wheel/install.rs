@@ -8,17 +8,17 @@ use crate::wheel::VENV_SCRIPT;
 const UNPACK: &str = include_str!("unpack.py");
 const INSTALLED_FIRST: &str = include_str!("installed_first.py");
 
-/// Takes the wheel's name, and [`UNPACK`].
+/// Takes the main wheel's name, and [`UNPACK`]. Its device wheels are beside it.
 const INSTALL_ALONE: &str = r#"
 exec 2>&1
 if ! command -v python3 >/dev/null; then
-  mkdir site && exec unzip -q "./$1" -d site
+  mkdir site && for wheel in ./*.whl; do unzip -q "$wheel" -d site || exit; done
 elif python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("pip"))'; then
   export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0
   exec python3 -m pip install --quiet --no-deps --no-index --no-compile --no-cache-dir \
-    --disable-pip-version-check --target site "./$1"
+    --disable-pip-version-check --target site ./*.whl
 else
-  exec python3 -c "$2" "./$1" site
+  for wheel in ./*.whl; do python3 -c "$2" "$wheel" site || exit; done
 fi
 "#;
 
@@ -34,7 +34,7 @@ if [ $# -gt 3 ] || python3 -c 'import pip' 2>/dev/null; then
   ln -s env/lib/python*/site-packages site
   export PIP_ROOT_USER_ACTION=ignore PIP_USER=0 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
   install() { env/bin/python -m pip install --no-compile --no-cache-dir "$@"; }
-  install --no-deps --ignore-installed "$wheel"
+  install --no-deps --ignore-installed ./*.whl
   install --constraint env/constraints.txt -- "$wheel" "$@"
   exit
 fi

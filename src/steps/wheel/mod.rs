@@ -20,7 +20,8 @@ use crate::wheel::{LOADER_TEMPLATE, MERGE_RUNTIME};
 const METHOD: &str = "wheel 1";
 
 /// The attributes that cannot change a result, or that enter the key by their content.
-const OUTSIDE_THE_KEY: [&str; 7] = ["project", "packages", "base", "files", "dest", "sbom", "provenance"];
+const OUTSIDE_THE_KEY: [&str; 7] =
+    ["project", "packages", "base", "files", "dest", "sbom", "provenance"];
 
 pub async fn run(step: &Step, wheel: &Wheel) -> Result<OrSkipped<Tree>> {
     // Plan: find what it is made of, and where it is tested.

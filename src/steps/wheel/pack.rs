@@ -9,7 +9,7 @@ use super::inputs::{Inputs, Start};
 use crate::bakefile::Wheel;
 use crate::digest::Digest;
 use crate::error::Problem;
-use crate::files::{Node, Tree};
+use crate::files::{FileNode, Node, Tree};
 use crate::schedule::Demand;
 use crate::steps::blocking;
 use crate::steps::step::Step;
@@ -17,9 +17,10 @@ use crate::units;
 use crate::wheel::{self, Assembly, DEFAULT_LEVEL, Index, Manifest, Packing, Written};
 
 const TOPIC: &str = "wheels-1";
+const PYPI_LIMIT: u64 = 100 << 20;
 
 pub struct Packed {
-    /// The wheel alone, under its name.
+    /// The wheel and its device wheels, under their names.
     pub files: Tree,
     pub name: String,
     pub manifest: Manifest,
@@ -27,7 +28,24 @@ pub struct Packed {
     pub variable_prefix: String,
     /// What can be imported from it.
     pub top_level_names: Vec<String>,
-    summary: String,
+    summary: Vec<String>,
+}
+
+impl Packed {
+    /// What the extras for the targets of the variant `name` would install. Without targets, all.
+    pub fn files_for(&self, name: &str) -> Tree {
+        let variants = self.manifest.variants.iter();
+        let mut files = self.files.clone();
+        let own = variants.clone().filter(|variant| variant.name == name);
+        let extras = Vec::from_iter(own.flat_map(|it| &it.device_wheel).flat_map(|it| &it.extras));
+        for device in variants.flat_map(|variant| &variant.device_wheel) {
+            if !extras.is_empty() && !device.extras.iter().any(|extra| extras.contains(&extra)) {
+                let (_, after_project) = self.name.split_once('-').unwrap_or_default();
+                files.remove(&format!("{}-{after_project}", device.project));
+            }
+        }
+        files
+    }
 }
 
 /// The last wheel that a step wrote, whether or not it passed its test.
@@ -46,7 +64,9 @@ pub async fn pack(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> 
     let packed = blocking(move || assemble(&owner, &wheel, inputs)).await;
     let packed =
         packed.map_err(|error| Problem::flatten(&error).at(step.definition().place.clone()))?;
-    step.reporter.line(&packed.summary).await?;
+    for line in &packed.summary {
+        step.reporter.line(line).await?;
+    }
     Ok(packed)
 }
 
@@ -76,7 +96,25 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
     let assembly = Assembly::new(base_contents, inputs.recipe)?;
     assembly.warnings.iter().for_each(|warning| step.reporter.warn(warning.clone()));
 
-    let project = &assembly.name.release.project;
+    let (mut files, mut summary) = (Tree::default(), Vec::new());
+    for one in [&assembly].into_iter().chain(&assembly.device_wheels) {
+        let (name, (file, reused)) = (one.name.to_string(), write(step, wheel, one)?);
+        summary.push(format!("packed {name}: {}, {reused} entries reused", units::size(file.size)));
+        files.insert(name, Node::File(file))?;
+    }
+    Ok(Packed {
+        files,
+        name: assembly.name.to_string(),
+        variable_prefix: wheel::variable_prefix(&assembly.name.release.project),
+        top_level_names: assembly.top_level_names(),
+        manifest: assembly.manifest,
+        summary,
+    })
+}
+
+/// Writes one wheel into the store. Also gives how many entries were not compressed again.
+fn write(step: &Step, wheel: &Wheel, assembly: &Assembly) -> Result<(FileNode, usize)> {
+    let (store, project) = (step.store(), &assembly.name.release.project);
     let level = wheel.compression.unwrap_or(DEFAULT_LEVEL);
     // Another vbake may compress differently, and its bytes would not be those of a clean build.
     let key = Digest::of_json(&(project, step.name(), level, env!("CARGO_PKG_VERSION")));
@@ -94,18 +132,19 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
     store.save_note(TOPIC, key, &Earlier { sha256: file.sha256, index })?;
     check_size(file.size, wheel.max_size, &sizes)
         .map_err(|problem| step.blame("max-size", problem))?;
+    if file.size > PYPI_LIMIT {
+        step.reporter.warn(over_pypis_limit(wheel, assembly, file.size));
+    }
+    Ok((file, reused))
+}
 
-    let name = assembly.name.to_string();
-    let mut files = Tree::default();
-    files.insert(name.clone(), Node::File(file))?;
-    let summary = format!("packed {name}: {}, {reused} entries reused", units::size(file.size));
-    Ok(Packed {
-        files,
-        name,
-        variable_prefix: wheel::variable_prefix(project),
-        top_level_names: assembly.top_level_names(),
-        manifest: assembly.manifest,
-        summary,
+fn over_pypis_limit(wheel: &Wheel, assembly: &Assembly, size: u64) -> Problem {
+    let (name, size) = (&assembly.name, units::size(size));
+    let problem = Problem::failed(format!("{name} is {size}, and PyPI takes 100 MiB by default"));
+    let has_gpu_code = assembly.manifest.variants.iter().any(|it| !it.targets().is_empty());
+    problem.hint(match has_gpu_code && wheel.split.is_none() {
+        true => "`split = \"gpu\"` gives each GPU target a wheel of its own",
+        false => "`strip` the artifacts, leave variants out, or ask PyPI to raise the limit",
     })
 }
 

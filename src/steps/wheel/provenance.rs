@@ -21,7 +21,12 @@ use crate::steps::step::Step;
 const HIDDEN: &str = "***";
 
 /// `wheels`, and a statement beside each. `start` describes the project or base wheel.
-pub async fn beside(step: &Step, wheel: &Wheel, start: Option<Value>, wheels: &Tree) -> Result<Tree> {
+pub async fn beside(
+    step: &Step,
+    wheel: &Wheel,
+    start: Option<Value>,
+    wheels: &Tree,
+) -> Result<Tree> {
     let predicate = predicate(step, wheel, start);
     let mut files = wheels.clone();
     for (name, file) in wheels.files() {
@@ -83,7 +88,8 @@ fn predicate(step: &Step, wheel: &Wheel, start: Option<Value>) -> Value {
         described["needs"] = json!(BTreeSet::from_iter(needs));
         steps.insert(name, described);
         // A cached step needs no secret, so one may well be absent.
-        let values = declared_secrets.iter().filter_map(|it| secret::read(it, step.environment()).ok());
+        let values =
+            declared_secrets.iter().filter_map(|it| secret::read(it, step.environment()).ok());
         secrets.extend(values.map(|value| String::from_utf8_lossy(&value).trim().to_owned()));
     }
     let mut seen = BTreeSet::new();
@@ -96,13 +102,15 @@ fn predicate(step: &Step, wheel: &Wheel, start: Option<Value>) -> Value {
     secrets.retain(|secret| !secret.is_empty());
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     hide_secrets(&mut definition, &secrets);
-    let builder = json!({ "id": "urn:vbake:builder", "version": { "vbake": env!("CARGO_PKG_VERSION") } });
+    let builder =
+        json!({ "id": "urn:vbake:builder", "version": { "vbake": env!("CARGO_PKG_VERSION") } });
     json!({ "buildDefinition": definition, "runDetails": { "builder": builder } })
 }
 
 /// Variables are only named, as nothing says which of their values are secret.
 fn describe_job(job: &Job) -> Value {
-    let variant: Vec<_> = job.variant.pairs().map(|(key, value)| format!("{key}={value}")).collect();
+    let variant: Vec<_> =
+        job.variant.pairs().map(|(key, value)| format!("{key}={value}")).collect();
     json!({
         "image": image_name(job),
         "variant": variant,

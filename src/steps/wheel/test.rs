@@ -60,9 +60,12 @@ fn environments<'a>(step: &'a Step, wheel: &'a Wheel) -> Result<Vec<TestEnvironm
     }
     jobs.extend(test_jobs(step, wheel));
     if jobs.is_empty() {
-        let problem =
-            Problem::invalid("the wheel has a `test`, but no variant in whose image to run it")
-                .hint("name a job in `plugins` or `test-under`, or test the wheel in a job that `needs` it");
+        let problem = Problem::invalid(
+            "the wheel has a `test`, but no variant in whose image to run it",
+        )
+        .hint(
+            "name a job in `plugins` or `test-under`, or test the wheel in a job that `needs` it",
+        );
         return Err(step.blame("test", problem));
     }
     let mut seen = BTreeSet::new();
@@ -138,7 +141,7 @@ impl<'a> Test<'a> {
         let run = |command| run_logged(step, container, command, lines, &prefix);
 
         step.reporter.activity(format!("testing under {name}"));
-        let sets = [&packed.files, &self.project].map(|files| FileSet::stored(files.clone()));
+        let sets = [packed.files_for(name), self.project.clone()].map(FileSet::stored);
         upload(step.store(), container, sets.into()).await?;
         if run(install::install(self.wheel, packed)).await? != 0 {
             bail!(fail(format!("the wheel does not install under {name}")));

@@ -27,6 +27,10 @@ pub fn recorded(
             let found = inspected
                 .binary_search_by_key(&&file.path, |one| &one.member.path)
                 .map(|at| &inspected[at]);
+            // A split variant has files in both the main wheel and its device wheel.
+            if found.is_err() && variant.device_wheel.is_some() {
+                continue;
+            }
             let Some(one) = found.ok().filter(|one| one.sha256 == Some(file.sha256)) else {
                 faults.push(format!(
                     "`{}` is not the file that {} records",
@@ -39,9 +43,11 @@ pub fn recorded(
             let own = one.binary.as_ref().filter(|_| file.kind != manifest::Kind::Dependency);
             binaries.extend(own.map(|binary| (file.path.as_str(), &binary.gpu[..])));
         }
-        // The code may all be in a dependency, which `bundle` need not have brought.
-        let is_elsewhere =
-            !report.gpu.is_empty() && binaries.iter().all(|(_, codes)| codes.is_empty());
+        // The code may all be in a dependency, which `bundle` need not have brought, or be split off.
+        let is_split_off =
+            variant.device_wheel.is_some() && report.files.len() < variant.files.len();
+        let is_elsewhere = (is_split_off || !report.gpu.is_empty())
+            && binaries.iter().all(|(_, codes)| codes.is_empty());
         let shortfall = match variant
             .targets()
             .iter()

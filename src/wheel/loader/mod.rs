@@ -42,9 +42,18 @@ pub fn generate(path: &str, project: &str, variants: &[Variant], selects_floor: 
     lines.extend(["}".to_owned(), "_SM: dict[str, tuple[str, ...]] = {".to_owned()]);
     let for_nvidia = variants.iter().filter(|it| !it.sm.is_empty());
     lines.extend(for_nvidia.map(|it| format!("    {}: {},", text(&it.name), tuple(&it.sm))));
+    lines.extend(["}".to_owned(), "_DEVICE_WHEELS: dict[str, tuple[str, str]] = {".to_owned()]);
+    lines.extend(variants.iter().filter_map(|it| {
+        let wheel = it.device_wheel.as_ref()?;
+        Some(format!("    {}: {},", text(&it.name), tuple(&[wheel.extras.first()?, &wheel.marker])))
+    }));
     let stable = variants.iter().filter(|it| it.stable_abi).map(|it| &it.name);
     let stable = format!("_STABLE_ABI: tuple[str, ...] = {}", tuple(&Vec::from_iter(stable)));
-    lines.extend(["}".to_owned(), stable, "_GENERIC_TARGETS: dict[str, tuple[str, ...]] = {".to_owned()]);
+    lines.extend([
+        "}".to_owned(),
+        stable,
+        "_GENERIC_TARGETS: dict[str, tuple[str, ...]] = {".to_owned(),
+    ]);
     lines.extend(
         GENERIC_TARGETS
             .iter()

@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import threading
+from contextlib import suppress
 from enum import IntEnum
 from functools import cache, cached_property
 from pathlib import Path
@@ -58,6 +59,7 @@ _VARIANTS: tuple[Variant, ...] = ()
 _SHA256: dict[str, str] = {}  # By path.
 _RUNTIMES: dict[str, str] = {}  # By variant, such as "rocm6.4", if its torch version does not say.
 _SM: dict[str, tuple[str, ...]] = {}  # By variant.
+_DEVICE_WHEELS: dict[str, tuple[str, str]] = {}  # By variant: its extra, and a file that it adds.
 _STABLE_ABI: tuple[str, ...] = ()  # The variants that also serve every later torch.
 _GENERIC_TARGETS: dict[str, tuple[str, ...]] = {}
 # The rest is the same in every wheel.
@@ -379,7 +381,31 @@ def _libraries_for(running: _Running) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _missing_extra(variant: Variant) -> str | None:
+    """The extra that installs the variant's device wheel, if that very build is not installed."""
+    extra, marker = _DEVICE_WHEELS.get(variant.name, (None, ""))
+    return None if extra is None or (_ROOT / marker).exists() else extra
+
+
 def _choose(name: str, choices: list[_Choice], running: _Running) -> _Choice:
+    """An installed device wheel may stand in for a missing one, but a build for the CPU may not."""
+    installed = [each for each in choices if not _missing_extra(each.variant)]
+    if len(installed) < len(choices) and not _named_by_variable(choices):
+        with suppress(ImportError):
+            choice = _best_choice(name, installed, running)
+            if choice.variant.name in _DEVICE_WHEELS:
+                return choice
+    choice = _best_choice(name, choices, running)
+    extra = _missing_extra(choice.variant)
+    if extra:
+        raise ImportError(
+            f"{_PROJECT} needs its code for {extra}, which is not installed, "
+            f"or is from another build.\nInstall it with: pip install '{_PROJECT}[{extra}]'"
+        )
+    return choice
+
+
+def _best_choice(name: str, choices: list[_Choice], running: _Running) -> _Choice:
     if not choices:
         known = ", ".join(sorted({each.file.name for each in _all_files()}))
         raise ImportError(f"{_PROJECT} holds nothing named {name!r}; it holds {known}")
@@ -555,6 +581,9 @@ def _no_fit(name: str, choices: list[_Choice], running: _Running) -> ImportError
     for each in choices:
         reason = _software_refusal(each, running) or _gpu_refusal(each, running)
         lines.append(f"  {each.variant.name} ({_purpose(each.variant)}): {reason}")
+    extras = dict.fromkeys(filter(None, (_missing_extra(each.variant) for each in choices)))
+    if extras:
+        lines.append("Not installed: " + ", ".join(f"{_PROJECT}[{extra}]" for extra in extras))
     lines.append(f"Set {_VARIANT_VARIABLE} to a variant's name to try it regardless.")
     return ImportError("\n".join(dict.fromkeys(lines)))
 

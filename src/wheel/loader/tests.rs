@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::generate;
 use crate::digest::Digest;
-use crate::wheel::manifest::{File, Kind, Variant};
+use crate::wheel::manifest::{DeviceWheel, File, Kind, Variant};
 
 const TORCH: &str = r#"
 import os, types
@@ -98,6 +98,11 @@ fn variant(words: &str) -> Variant {
         sm: having(|word| word.starts_with("sm_") || word.starts_with("compute_")),
         labels: [("note".into(), "\"\"\"\\\n\u{0}é😀".into())].into(),
         files: names.unwrap_or(vec!["a.so".into()]).into_iter().map(file).collect(),
+        device_wheel: words.contains("split").then(|| DeviceWheel {
+            project: format!("my_demo_{name}"),
+            extras: vec![name.into()],
+            marker: format!("{name}.txt"),
+        }),
     }
 }
 
@@ -385,9 +390,12 @@ fn the_nvidia_driver_is_asked_before_cuda_is_started() {
 fn a_build_for_the_stable_abi_serves_every_later_torch() {
     for selects_floor in [false, true] {
         let site = Installed::new(&["stable 2.9.1 stable", "own 2.11.0"], selects_floor);
-        for (running, expected) in
-            [("2.9.0", "stable"), ("2.10.0 ABI=old", "stable"), ("2.11.1", "own"), ("3.0.0", "stable")]
-        {
+        for (running, expected) in [
+            ("2.9.0", "stable"),
+            ("2.10.0 ABI=old", "stable"),
+            ("2.11.1", "own"),
+            ("3.0.0", "stable"),
+        ] {
             assert_eq!(site.choice(&format!("VERSION={running}")), expected, "{running}");
         }
         assert!(site.choice("VERSION=2.8.0").contains("it needs torch 2.9 or later"));
@@ -409,4 +417,24 @@ fn builds_with_and_without_the_gil_are_never_mixed_up() {
     assert!(choice(&all, 14, "t").contains("no variant of a.so for Python cp314t"));
     assert_eq!(choice(&["abi3 abi3", "both abi3t"], 15, "t"), "both");
     assert!(choice(&["both abi3t"], 14, "t").contains("it is for Python abi3t"));
+}
+
+#[test]
+fn a_missing_device_wheel_is_named_unless_an_installed_one_runs() {
+    let site = Installed::new(
+        &[
+            "cpu 2.8.0+cpu",
+            "own 2.8.0+rocm6.4 gfx942 split",
+            "family 2.8.0+rocm6.4 gfx9-4-generic split",
+        ],
+        false,
+    );
+    let (rocm, install) = ("VERSION=2.8.0+rocm6.4 DEVICE=gfx942", "pip install 'my_demo[own]'");
+    assert_eq!(site.choice("VERSION=2.8.0+cpu"), "cpu");
+    assert!(site.choice(rocm).ends_with(install));
+    fs_err::write(site.0.path().join("family.txt"), "").unwrap();
+    assert_eq!(site.choice(rocm), "family");
+    assert!(site.choice(&format!("{rocm} MY_DEMO_PLUGIN_VARIANT=own")).ends_with(install));
+    fs_err::write(site.0.path().join("own.txt"), "").unwrap();
+    assert_eq!(site.choice(rocm), "own");
 }

@@ -139,7 +139,9 @@ fn torch_requirement(
     let (major, first, last) = (oldest.release()[0], minor_of(oldest), minor_of(newest));
     let lowest = match oldest.any_prerelease() {
         true => format!("torch>={major}.{first}.0.dev0"),
-        false if selects_floor && stable.first() != Some(oldest) => format!("torch>={}", oldest.only_release()),
+        false if selects_floor && stable.first() != Some(oldest) => {
+            format!("torch>={}", oldest.only_release())
+        }
         false => format!("torch>={major}.{first}"),
     };
     if selects_floor {

@@ -16,7 +16,7 @@ use super::manifest::{Manifest, Variant};
 use super::name::Release;
 use super::plugins::{self, Plugin};
 use super::tag::Tag;
-use super::{base, loader};
+use super::{base, loader, split};
 use crate::digest::Digest;
 use crate::elf::{self, Edits, HostCode};
 use crate::error::Problem;
@@ -34,6 +34,7 @@ pub struct Merge {
     pub copied_packages: Vec<String>,
     pub version: Option<String>,
     pub selects_floor: bool,
+    pub splits_by_gpu: bool,
 }
 
 impl Merge {
@@ -62,7 +63,7 @@ impl Merge {
         for (path, copies) in &layout.files {
             output.add(path, copies)?;
         }
-        let (contents, manifest) = output.finish(self.selects_floor)?;
+        let (contents, manifest) = output.finish(self.selects_floor, self.splits_by_gpu)?;
         let base_contents = BaseContents { release, build, tag, metadata, contents, manifest };
         Ok((base_contents, layout.warnings))
     }
@@ -82,7 +83,7 @@ fn as_installed(wheel: BaseContents, release: &Release) -> Result<Contents, Prob
 
 /// The merged wheel, as it is filled.
 struct Output<'a> {
-    project: &'a str,
+    release: &'a Release,
     /// The top-level package that holds the runtime and a folder for each variant.
     package: String,
     builds: &'a [Plugin],
@@ -100,9 +101,9 @@ impl<'a> Output<'a> {
         layout: &'a Layout,
         scratch: &'a Path,
     ) -> Self {
-        let (project, moved) = (&*release.project, vec![BTreeMap::new(); builds.len()]);
-        let package = format!("_{project}_variants");
-        Self { project, package, builds, layout, scratch, contents: Contents::default(), moved }
+        let moved = vec![BTreeMap::new(); builds.len()];
+        let package = format!("_{}_variants", release.project);
+        Self { release, package, builds, layout, scratch, contents: Contents::default(), moved }
     }
 
     fn add(&mut self, path: &'a str, copies: &VariantFiles) -> Result<()> {
@@ -200,7 +201,7 @@ impl<'a> Output<'a> {
         Entry::generated(text, ORIGIN)
     }
 
-    fn finish(mut self, selects_floor: bool) -> Result<(Contents, Manifest)> {
+    fn finish(mut self, selects_floor: bool, splits_by_gpu: bool) -> Result<(Contents, Manifest)> {
         let mut manifest = Manifest::default();
         for (number, (build, moved)) in self.builds.iter().zip(&self.moved).enumerate() {
             let mut files = plugins::describe(build)?;
@@ -219,8 +220,12 @@ impl<'a> Output<'a> {
             }
             manifest.variants.push(variant);
         }
+        if splits_by_gpu {
+            split::assign(&mut manifest.variants, self.release);
+        }
         let path = join(&self.package, "loader.py");
-        let loader = loader::generate(&path, self.project, &manifest.variants, selects_floor);
+        let loader =
+            loader::generate(&path, &self.release.project, &manifest.variants, selects_floor);
         self.contents.add(path, Entry::generated(loader, ORIGIN))?;
         self.contents.add(join(&self.package, "__init__.py"), Entry::generated(RUNTIME, ORIGIN))?;
         Ok((self.contents, manifest))

@@ -1,7 +1,9 @@
 //! What keeps a library from CPython's stable ABIs, `abi3` and `abi3t`.
 
 use super::Native;
-use super::python::{FREE_THREADED_STABLE_ABI, NEWER_SUFFIXES_SINCE, abi_in_name, is_stable, minor_of};
+use super::python::{
+    FREE_THREADED_STABLE_ABI, NEWER_SUFFIXES_SINCE, abi_in_name, is_stable, minor_of,
+};
 use crate::elf::HostCode;
 
 const SYMBOLS_SHOWN: usize = 5;
@@ -25,12 +27,18 @@ pub fn obstacle(host: &HostCode, abi: &str, built_with: Option<&str>) -> Option<
         return Some(format!("uses {shown}, which Python's stable ABI lacks"));
     }
     if abi == FREE_THREADED_STABLE_ABI {
-        return host.python.not_in_abi3t.map(|symbol| format!("uses {symbol}, which needs the GIL"));
+        return host
+            .python
+            .not_in_abi3t
+            .map(|symbol| format!("uses {symbol}, which needs the GIL"));
     }
     // Before `abi3t`, free-threaded headers gave objects a layout of their own.
-    let has_own_layout =
-        |own: &&str| own.ends_with('t') && minor_of(own).is_some_and(|it| it < NEWER_SUFFIXES_SINCE);
-    built_with.filter(has_own_layout).map(|own| format!("was compiled with the free-threaded {own}"))
+    let has_own_layout = |own: &&str| {
+        own.ends_with('t') && minor_of(own).is_some_and(|it| it < NEWER_SUFFIXES_SINCE)
+    };
+    built_with
+        .filter(has_own_layout)
+        .map(|own| format!("was compiled with the free-threaded {own}"))
 }
 
 /// The stable ABI that the name of `native` claims, and why that is false.

@@ -133,8 +133,9 @@ fn stable_abi_fault(native: &Native, python: &str, abi: &str) -> Option<String> 
     }
     obstacle(&native.host, abi, native.built_with.as_deref()).or_else(|| {
         let (minor, symbol) = native.host.python.newest?;
-        (minor_of(python)? < minor)
-            .then(|| format!("uses {symbol}, which the stable ABI has only from Python 3.{minor} on"))
+        (minor_of(python)? < minor).then(|| {
+            format!("uses {symbol}, which the stable ABI has only from Python 3.{minor} on")
+        })
     })
 }
 

@@ -9,6 +9,7 @@ mod merge;
 mod metadata;
 mod packing;
 mod provenance;
+mod split;
 mod stable_abi;
 mod variants;
 

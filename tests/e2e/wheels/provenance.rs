@@ -49,7 +49,8 @@ fn both_documents_are_true_valid_reproducible_and_free_of_secrets() {
     let project = project("sbom = true\nprovenance = true");
     project.run("matrix").ok();
     let statement_path = format!("{WHEEL}.intoto.json");
-    let (text, bytes) = (project.read(&statement_path), std::fs::read(project.path(WHEEL)).unwrap());
+    let (text, bytes) =
+        (project.read(&statement_path), std::fs::read(project.path(WHEEL)).unwrap());
     for secret in [TOKEN, "in-a-variable", "in-an-address", &*project.root().to_string_lossy()] {
         assert!(!text.contains(secret), "{secret} is in {text}");
     }
@@ -83,7 +84,9 @@ fn both_documents_are_true_valid_reproducible_and_free_of_secrets() {
     let sbom: Value =
         serde_json::from_str(&member(&project, "demo-1.0.dist-info/sboms/vbake.cdx.json")).unwrap();
     let components = sbom["components"].as_array().unwrap();
-    let found = Vec::from_iter(components.iter().map(|it| it["purl"].as_str().or(it["name"].as_str()).unwrap()));
+    let found = Vec::from_iter(
+        components.iter().map(|it| it["purl"].as_str().or(it["name"].as_str()).unwrap()),
+    );
     assert!(found[0].starts_with("pkg:deb/debian/libacl1@2."), "{found:?}");
     assert_eq!(found[1..], ["pkg:conda/open-blas@0.3", "libdeep.so.1", "pkg:pypi/fast-fft@1.2"]);
 

@@ -93,7 +93,8 @@ fn the_declared_python_is_the_images() {
     let debian = torch_project(job);
     let declaring = |python: &str| debian.run(&format!("bake a --set a.variant.python={python}"));
     for wrong in ["3.9", "3.1", "3.11t"] {
-        let message = format!("the variant declares Python {wrong}, but its image has Python 3.11.");
+        let message =
+            format!("the variant declares Python {wrong}, but its image has Python 3.11.");
         declaring(wrong).exits(1).says(message.as_str()).never_says("compiling");
     }
     for right_or_a_label in ["3.11", "system"] {
