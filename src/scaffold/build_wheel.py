@@ -180,9 +180,6 @@ def unpack(wheel: str) -> None:
 
 
 sys.path[:] = filter(None, sys.path)
-python = "{}.{}.{}.".format(*sys.version_info)
-if not python.startswith(os.environ["VBAKE_PYTHON"] + "."):
-    fail(f"the image has Python {python[:-1]}, and not {os.environ['VBAKE_PYTHON']}")
 activate_environment()
 age_old_outputs()
 show_image_packages()

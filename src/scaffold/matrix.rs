@@ -43,6 +43,10 @@ impl Matrix {
                 }
             }
         }
+        if let Some(version) = python.iter().find(|it| it.ends_with('t') && images.contains(&None)) {
+            return Err(Problem::invalid("the images that vbake makes have no free-threaded Python")
+                .hint(format!("for {version}, give `--image` ones that have it and torch")));
+        }
         let has_one_python =
             |image: &Option<&str>| image.is_some_and(|it| !it.contains("{python}"));
         if settings.python.is_empty() && images.iter().all(has_one_python) {
@@ -87,11 +91,13 @@ fn versions(
     };
     let mut versions = Vec::<String>::new();
     for version in asked.iter().map(|version| version.trim()) {
-        if !pattern(r"^[0-9]{1,4}(\.[0-9]{1,4}){1,2}$").is_match(version) {
+        // A free-threaded Python ends in `t`.
+        let numbers = version.strip_suffix('t').filter(|_| name == "python").unwrap_or(version);
+        if !pattern(r"^[0-9]{1,4}(\.[0-9]{1,4}){1,2}$").is_match(numbers) {
             return Err(Problem::invalid(format!("`{version}` is not a version of {name}"))
                 .hint(format!("write them as in `--{name} {},{}`", defaults[0], defaults[1])));
         }
-        if !admits(range, version) {
+        if !admits(range, numbers) {
             return Err(outside(version.to_owned()));
         }
         if !versions.iter().any(|known| known == version) {

@@ -183,6 +183,7 @@ fn bad_input_is_refused_before_anything_is_built() {
     for (flags, complaint) in [
         ("--torch 2.7", "it allows `--torch 2.8,2.9,2.10`"),
         ("--python 3.11", "requires python>=3.12"),
+        ("--python 3.13t", "have no free-threaded Python"),
         ("--torch latest", "not a version of torch"),
         ("--gpu gfx943", "the nearest is `gfx942`"),
         ("--gpu sm_91 --image x:{torch}", "the nearest is `sm_90`"),

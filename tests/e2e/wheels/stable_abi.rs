@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{member, project, torch_project, wheel};
+use super::{member, project, sh, torch_project, wheel};
 use crate::harness::Project;
 
 const STABLE: &str = r#"extern "C" const char *aoti_torch_version();
@@ -125,4 +125,18 @@ fn a_module_that_is_not_abi3_narrows_the_tag() {
     project.run(&format!("audit {}", wheel(&project))).ok();
     let outcome = project.run("matrix --set demo.tag=cp311-abi3-linux_x86_64").exits(1);
     outcome.says("uses PyCode_NewEmpty, which Python's stable ABI lacks, and the tag says");
+}
+
+#[test]
+fn the_list_of_abi3_is_the_published_one() {
+    let project = Project::new();
+    project.write("abi3.txt", include_str!("../../../src/elf/abi/abi3.txt")).write(
+        "compare.py",
+        "import abi3info, re
+own = {name: version for version, names in re.findall(r'(3\\.\\d+)\\n([^.]*\\n)', open('abi3.txt').read()) for name in names.split()}
+absent = ('MS_WINDOWS', 'USE_STACKCHECK', 'Py_REF_DEBUG')
+every = [*abi3info.FUNCTIONS.values(), *abi3info.DATAS.values()]
+assert own == {it.symbol.name: str(it.added) for it in every if not it.ifdef or it.ifdef.name not in absent}",
+    );
+    sh(&project, "uv run -q --no-project --python /usr/bin/python3 --with abi3info==2026.9.25 compare.py");
 }
