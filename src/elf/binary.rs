@@ -36,7 +36,7 @@ pub struct HostCode {
     /// The extension modules that it can initialise.
     pub python_modules: Vec<String>,
     /// Whether it offers, calls and runs nothing, like a library linked from an empty object.
-    pub is_hollow: bool,
+    pub is_empty: bool,
     pub glibc_refusal: Option<GlibcRefusal>,
 }
 
@@ -87,7 +87,7 @@ impl Binary {
         if is_elf { host_code(&Elf::open(file)?) } else { Ok(None) }
     }
 
-    /// Like [`Binary::inspect`], for a file whose `name` may promise a library or GPU code.
+    /// Like [`Binary::inspect`], for a file whose `name` may be that of a library or GPU code.
     pub fn inspect_named(file: &File, name: &str) -> Result<Option<Self>> {
         Self::require_as_named(file, name)?;
         Self::inspect(file)
@@ -160,9 +160,9 @@ fn host_code(elf: &Elf) -> Result<Option<HostCode>> {
     host.glibc_refusal = glibc_refusal(elf, &dynamic, &host);
     // The compiler's start-up file brings one constructor of its own.
     let constructors = dynamic.value(DT_INIT_ARRAYSZ).unwrap_or(0) / elf.format().word_size();
-    host.is_hollow = host.is_library && constructors <= 1;
+    host.is_empty = host.is_library && constructors <= 1;
     symbols::visit(elf, &dynamic, |symbol| {
-        host.is_hollow &= BOILERPLATE.contains(&&*symbol.name);
+        host.is_empty &= BOILERPLATE.contains(&&*symbol.name);
         match symbol.role {
             Role::Import => {
                 host.python.add(&symbol.name);

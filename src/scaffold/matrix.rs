@@ -43,9 +43,12 @@ impl Matrix {
                 }
             }
         }
-        if let Some(version) = python.iter().find(|it| it.ends_with('t') && images.contains(&None)) {
-            return Err(Problem::invalid("the images that vbake makes have no free-threaded Python")
-                .hint(format!("for {version}, give `--image` ones that have it and torch")));
+        if let Some(version) = python.iter().find(|it| it.ends_with('t') && images.contains(&None))
+        {
+            return Err(Problem::invalid(
+                "the images that vbake makes have no free-threaded Python",
+            )
+            .hint(format!("for {version}, give `--image` ones that have it and torch")));
         }
         let has_one_python =
             |image: &Option<&str>| image.is_some_and(|it| !it.contains("{python}"));

@@ -138,7 +138,7 @@ impl Variant {
     }
 
     /// Whether the loader has to be given its name, to choose it over `other`.
-    pub fn rivals(&self, other: &Self) -> bool {
+    pub fn needs_name_beside(&self, other: &Self) -> bool {
         let shares = |file: &File| {
             other.files.iter().any(|f| f.name == file.name && f.python == file.python)
         };

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use super::Workshop;
+use super::BuildFolder;
 use crate::elf::{Edits, Symbols, edit, strip};
 
 const SOURCES: &str = r#"
@@ -26,7 +26,7 @@ int main(int count, char **words) { printf("%d", sum(count) + room[count]); }
 END
 "#;
 
-impl Workshop {
+impl BuildFolder {
     /// Changes a copy, so that no descriptor of a file that is about to run is open for writing
     /// when another test forks.
     fn change(&self, name: &str, strips: bool, edits: &Edits) {
@@ -42,9 +42,9 @@ impl Workshop {
 }
 
 fn edits_work(compiler: &str, flags: &str, runner: &str) {
-    let shop = Workshop::new();
-    shop.sh(SOURCES);
-    shop.sh(&format!(
+    let folder = BuildFolder::new();
+    folder.sh(SOURCES);
+    folder.sh(&format!(
         "cc() {{ {compiler} -g -fPIC {flags} \"$@\"; }}; mkdir lib
          for name in old new gone; do
            cc -shared $name.c -Wl,--version-script=versions,-soname,lib$name.so -o lib$name.so
@@ -56,9 +56,9 @@ fn edits_work(compiler: &str, flags: &str, runner: &str) {
          done
          mv libnew.so lib; rm libold.so libgone.so"
     ));
-    let size = shop.read("libplugin.so").len();
-    shop.change("libplugin.so", true, &Edits::default());
-    assert!(shop.read("libplugin.so").len() < size);
+    let size = folder.read("libplugin.so").len();
+    folder.change("libplugin.so", true, &Edits::default());
+    assert!(folder.read("libplugin.so").len() < size);
 
     let edits = Edits {
         add_needed: vec!["libadded.so".into()],
@@ -67,21 +67,21 @@ fn edits_work(compiler: &str, flags: &str, runner: &str) {
         soname: Some("librenamed.so.1".into()),
         runpath: Some(vec!["$ORIGIN/lib".into()]),
     };
-    shop.change("libplugin.so", true, &edits);
-    let once = shop.read("libplugin.so");
-    shop.change("libplugin.so", true, &edits);
-    assert!(once == shop.read("libplugin.so"), "repeating the edits changed the file");
+    folder.change("libplugin.so", true, &edits);
+    let once = folder.read("libplugin.so");
+    folder.change("libplugin.so", true, &edits);
+    assert!(once == folder.read("libplugin.so"), "repeating the edits changed the file");
 
-    let listing = shop.sh("readelf -aW libplugin.so");
+    let listing = folder.sh("readelf -aW libplugin.so");
     assert!(listing.contains("Library soname: [librenamed.so.1]"), "{listing}");
     assert!(listing.contains("Library runpath: [$ORIGIN/lib]"), "{listing}");
     for absent in ["readelf:", ".debug", ".symtab", "RPATH", "libgone", "libold"] {
         assert!(!listing.contains(absent), "{absent} is in {listing}");
     }
 
-    let loads = || shop.sh("readelf -lW libplugin.so | grep -c LOAD");
+    let loads = || folder.sh("readelf -lW libplugin.so | grep -c LOAD");
     let before = loads();
-    shop.change(
+    folder.change(
         "libplugin.so",
         false,
         &Edits { soname: Some("libplugin.so".into()), ..Edits::default() },
@@ -89,18 +89,18 @@ fn edits_work(compiler: &str, flags: &str, runner: &str) {
     assert_eq!(loads(), before, "a second edit reuses the segment");
 
     for program in ["pie", "no-pie"] {
-        shop.change(
+        folder.change(
             program,
             false,
             &Edits { runpath: Some(vec!["$ORIGIN".into()]), ..Edits::default() },
         );
-        assert_eq!(shop.sh(&format!("{runner} ./{program}")), "5422");
-        shop.change(program, true, &Edits::default());
-        assert_eq!(shop.sh(&format!("{runner} ./{program}")), "5422", "stripped after its edit");
+        assert_eq!(folder.sh(&format!("{runner} ./{program}")), "5422");
+        folder.change(program, true, &Edits::default());
+        assert_eq!(folder.sh(&format!("{runner} ./{program}")), "5422", "stripped after its edit");
     }
     let relink =
         format!("{compiler} {flags} main.c -L. -lplugin -Wl,--allow-shlib-undefined -o relinked");
-    assert_eq!(shop.sh(&format!("{relink} && LD_LIBRARY_PATH=. {runner} ./relinked")), "5422");
+    assert_eq!(folder.sh(&format!("{relink} && LD_LIBRARY_PATH=. {runner} ./relinked")), "5422");
 }
 
 const ARM_GCC: &str = "aarch64-linux-gnu-gcc";
@@ -127,65 +127,66 @@ fn edits_work_after_lld() {
 
 #[test]
 fn a_file_may_lose_its_last_versioned_library() {
-    let shop = Workshop::new();
-    shop.sh(SOURCES);
-    shop.sh(r#"gcc -shared -fPIC gone.c -Wl,--version-script=versions -o libgone.so
+    let folder = BuildFolder::new();
+    folder.sh(SOURCES);
+    folder.sh(r#"gcc -shared -fPIC gone.c -Wl,--version-script=versions -o libgone.so
         gcc -shared -fPIC added.c -o libadded.so
         echo 'int gone(void); int sum(int n) { return gone(); }' > plugin.c
         gcc -shared -fPIC -nostdlib plugin.c -L. -lgone -o libplugin.so"#);
     let (add_needed, remove_needed) = (vec!["libadded.so".into()], vec!["libgone.so".into()]);
-    shop.change("libplugin.so", false, &Edits { add_needed, remove_needed, ..Edits::default() });
+    folder.change("libplugin.so", false, &Edits { add_needed, remove_needed, ..Edits::default() });
     assert_eq!(
-        shop.sh("gcc main.c -L. -lplugin -Wl,-rpath-link,. && LD_LIBRARY_PATH=. ./a.out"),
+        folder.sh("gcc main.c -L. -lplugin -Wl,-rpath-link,. && LD_LIBRARY_PATH=. ./a.out"),
         "400"
     );
 }
 
 #[test]
 fn other_word_sizes_and_byte_orders_are_edited_too() {
-    let shop = Workshop::new();
-    shop.write("a.c", "int b(void); int a(void) { return b(); }");
+    let folder = BuildFolder::new();
+    folder.write("a.c", "int b(void); int a(void) { return b(); }");
     for (target, machine) in [("i686-linux-gnu", "i686"), ("powerpc64-linux-gnu", "ppc64")] {
-        shop.sh(&format!(
+        folder.sh(&format!(
             "clang --target={target} -g -fPIC -shared -nostdlib -fuse-ld=lld a.c -o a.so"
         ));
-        shop.change(
+        folder.change(
             "a.so",
             true,
             &Edits { add_needed: vec!["libb.so".into()], ..Edits::default() },
         );
-        assert_eq!(shop.host("a.so").machine, machine);
-        let listing = shop.sh("readelf -aW a.so");
+        assert_eq!(folder.host("a.so").machine, machine);
+        let listing = folder.sh("readelf -aW a.so");
         assert!(listing.contains("[libb.so]") && !listing.contains("readelf:"), "{listing}");
-        assert_eq!(Symbols::read(&shop.open("a.so")).unwrap().imports[0].name, "b");
+        assert_eq!(Symbols::read(&folder.open("a.so")).unwrap().imports[0].name, "b");
     }
 }
 
 #[test]
 fn a_static_program_cannot_be_relinked() {
-    let shop = Workshop::new();
-    shop.sh("echo 'int main() {}' > a.c; gcc -static a.c -o fixed; gcc -static-pie a.c -o movable");
+    let folder = BuildFolder::new();
+    folder
+        .sh("echo 'int main() {}' > a.c; gcc -static a.c -o fixed; gcc -static-pie a.c -o movable");
     for name in ["fixed", "movable"] {
         let edits = Edits { add_needed: vec!["libb.so".into()], ..Edits::default() };
         assert_eq!(
-            edit(&shop.open(name), &edits).unwrap_err().to_string(),
+            edit(&folder.open(name), &edits).unwrap_err().to_string(),
             "it is not dynamically linked"
         );
-        shop.change(name, true, &Edits::default());
-        shop.sh(&format!("./{name}"));
+        folder.change(name, true, &Edits::default());
+        folder.sh(&format!("./{name}"));
     }
 }
 
 #[test]
 fn symbols_are_found_without_section_headers() {
-    let shop = Workshop::new();
-    shop.sh(SOURCES);
+    let folder = BuildFolder::new();
+    folder.sh(SOURCES);
     for style in ["gnu", "sysv"] {
-        shop.sh(&format!(
+        folder.sh(&format!(
             "gcc -shared -fPIC plugin.c -Wl,--hash-style={style} -o a.so
             llvm-objcopy --strip-sections a.so"
         ));
-        let symbols = Symbols::read(&shop.open("a.so")).unwrap();
+        let symbols = Symbols::read(&folder.open("a.so")).unwrap();
         let mut imports: Vec<_> =
             symbols.imports.iter().map(|i| (&*i.name, i.library.as_deref())).collect();
         imports.sort();

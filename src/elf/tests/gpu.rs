@@ -5,7 +5,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
-use super::Workshop;
+use super::BuildFolder;
 use crate::elf::Binary;
 use crate::fuzz;
 use crate::gpu::{self, Target};
@@ -20,7 +20,7 @@ hip() { clang++ -x hip -O1 -nogpulib -nogpuinc -fPIC -c k.hip "$@"; }
 code() { hip --offload-device-only --no-gpu-bundle-output --offload-arch=$1 -o $2; }
 "#;
 
-impl Workshop {
+impl BuildFolder {
     fn hip(&self, script: &str) {
         self.sh(&format!("{HIP}\n{script}"));
     }
@@ -44,44 +44,44 @@ impl Workshop {
 
 #[test]
 fn every_processor_that_clang_knows_is_read_from_its_number() {
-    let shop = Workshop::new();
-    let listed = shop.sh("clang --target=amdgcn-amd-amdhsa --print-supported-cpus");
+    let folder = BuildFolder::new();
+    let listed = folder.sh("clang --target=amdgcn-amd-amdhsa --print-supported-cpus");
     let processors: Vec<_> =
         listed.split_whitespace().filter(|word| word.starts_with("gfx")).collect();
     assert!(processors.len() > 50, "{listed}");
     for processor in processors {
-        shop.sh(&format!(
+        folder.sh(&format!(
             ": | llvm-mc -triple amdgcn-amd-amdhsa -mcpu={processor} -filetype=obj -o k.o"
         ));
-        assert_eq!(shop.targets("k.o"), [processor]);
+        assert_eq!(folder.targets("k.o"), [processor]);
     }
 }
 
 #[test]
 fn a_processor_newer_than_vbake_is_read_from_its_metadata() {
-    let shop = Workshop::new();
-    shop.hip("code gfx90a:xnack- k.co");
-    let mut bytes = shop.read("k.co");
+    let folder = BuildFolder::new();
+    folder.hip("code gfx90a:xnack- k.co");
+    let mut bytes = folder.read("k.co");
     bytes[48] = 0xf0;
-    shop.write("k.co", bytes);
-    assert_eq!(shop.targets("k.co"), ["gfx90a:xnack-"]);
+    folder.write("k.co", bytes);
+    assert_eq!(folder.targets("k.co"), ["gfx90a:xnack-"]);
 }
 
 #[test]
 fn lone_code_objects_serve_the_targets_between_them() {
-    let shop = Workshop::new();
-    shop.hip(
+    let folder = BuildFolder::new();
+    folder.hip(
         "code gfx90a:xnack+ on.co; code gfx90a:xnack- off.co; code gfx942:sramecc+ ecc.co
         code gfx9-4-generic generic.co; code '' default.co",
     );
-    assert_eq!(shop.targets("ecc.co"), ["gfx942:sramecc+"]);
-    assert_eq!(shop.shortfall("gfx90a gfx950", "on.co off.co generic.co"), None);
+    assert_eq!(folder.targets("ecc.co"), ["gfx942:sramecc+"]);
+    assert_eq!(folder.shortfall("gfx90a gfx950", "on.co off.co generic.co"), None);
     assert_eq!(
-        shop.shortfall("gfx90a", "on.co").unwrap(),
+        folder.shortfall("gfx90a", "on.co").unwrap(),
         "`on.co`: wanted gfx90a, found gfx90a:xnack+"
     );
     assert_eq!(
-        shop.shortfall("gfx942", "generic.co default.co").unwrap(),
+        folder.shortfall("gfx942", "generic.co default.co").unwrap(),
         "`default.co`: wanted gfx942, found gfx906"
     );
 }
@@ -89,20 +89,20 @@ fn lone_code_objects_serve_the_targets_between_them() {
 #[test]
 fn every_bundle_of_a_library_must_serve_every_target() {
     for flags in ["", "--offload-compress"] {
-        let shop = Workshop::new();
-        shop.hip(&format!(
+        let folder = BuildFolder::new();
+        folder.hip(&format!(
             "hip {flags} -DNAME=a --offload-arch=gfx90a --offload-arch=gfx942 -o a.o
              hip {flags} -DNAME=b --offload-arch=gfx942 -o b.o
              gcc -shared a.o b.o -o fat.so; echo 'int a;' > a.c; gcc -shared a.c -o plain.so"
         ));
-        assert_eq!(shop.targets("fat.so"), ["gfx90a gfx942", "gfx942"]);
-        assert_eq!(shop.shortfall("gfx942", "fat.so plain.so"), None);
+        assert_eq!(folder.targets("fat.so"), ["gfx90a gfx942", "gfx942"]);
+        assert_eq!(folder.shortfall("gfx942", "fat.so plain.so"), None);
         assert_eq!(
-            shop.shortfall("gfx90a gfx942", "fat.so").unwrap(),
+            folder.shortfall("gfx90a gfx942", "fat.so").unwrap(),
             "`fat.so`, offload bundle 2 of 2: wanted gfx90a, found gfx942"
         );
         assert_eq!(
-            shop.shortfall("gfx942", "plain.so").unwrap(),
+            folder.shortfall("gfx942", "plain.so").unwrap(),
             "wanted gfx942, found no GPU code in any file"
         );
     }
@@ -115,16 +115,16 @@ const BUNDLER: &str = "bundle() {
 }";
 
 /// A plain bundle, and the same in each compressed format.
-fn bundles(shop: &Workshop) -> Vec<Vec<u8>> {
-    shop.hip(&format!(
+fn bundles(folder: &BuildFolder) -> Vec<Vec<u8>> {
+    folder.hip(&format!(
         "{BUNDLER}; code gfx942 k.co; bundle gfx942 --output=plain
          for version in 2 3; do
            export COMPRESSED_BUNDLE_FORMAT_VERSION=$version; bundle gfx942 --compress --output=v$version
          done"
     ));
-    let plain = shop.read("plain");
+    let plain = folder.read("plain");
     let first = first_format(&plain, Compression::fast());
-    vec![plain, first, shop.read("v2"), shop.read("v3")]
+    vec![plain, first, folder.read("v2"), folder.read("v3")]
 }
 
 /// The first compressed format, which the bundler no longer writes.
@@ -137,14 +137,14 @@ fn first_format(plain: &[u8], level: Compression) -> Vec<u8> {
 
 #[test]
 fn all_formats_are_read_in_a_row() {
-    let shop = Workshop::new();
-    let bundles = bundles(&shop);
+    let folder = BuildFolder::new();
+    let bundles = bundles(&folder);
     assert_eq!([bundles[2][4], bundles[3][4]], [2, 3]);
-    shop.write("all", bundles.join(&[0; 5000][..]));
-    assert_eq!(shop.targets("all"), ["gfx942"; 4]);
+    folder.write("all", bundles.join(&[0; 5000][..]));
+    assert_eq!(folder.targets("all"), ["gfx942"; 4]);
     for bundle in bundles {
-        shop.write("cut", &bundle[..bundle.len() - 9]);
-        assert!(shop.refusal("cut").starts_with("offload bundle 1: "));
+        folder.write("cut", &bundle[..bundle.len() - 9]);
+        assert!(folder.refusal("cut").starts_with("offload bundle 1: "));
     }
 }
 
@@ -161,7 +161,7 @@ fn labelled(label: &str, flags: u32, note: &str) -> Vec<u8> {
 
 #[test]
 fn newer_triples_and_processors_are_read() {
-    let shop = Workshop::new();
+    let folder = BuildFolder::new();
     for (triple, target, flags) in [
         ("amdgpu12.00-amd-amdhsa-", "gfx1200", 0x48),
         ("amdgcn-amd-amdhsa-unknown", "gfx942", 0x54c),
@@ -171,28 +171,28 @@ fn newer_triples_and_processors_are_read() {
         ("amdgcn-amd-amdhsa-", "gfx12-5-generic", 0x0100_075b),
     ] {
         let id = format!("{triple}-{target}");
-        shop.write("k", labelled(&format!("hipv4-{id}"), flags, &id));
-        assert_eq!(shop.targets("k"), [target]);
-        assert_eq!(shop.shortfall(target, "k"), None);
+        folder.write("k", labelled(&format!("hipv4-{id}"), flags, &id));
+        assert_eq!(folder.targets("k"), [target]);
+        assert_eq!(folder.shortfall(target, "k"), None);
     }
 }
 
 #[test]
 fn a_false_label_is_refused() {
-    let shop = Workshop::new();
-    shop.hip(&format!("{BUNDLER}; code gfx90a k.co; bundle gfx942 --output=lie"));
+    let folder = BuildFolder::new();
+    folder.hip(&format!("{BUNDLER}; code gfx90a k.co; bundle gfx942 --output=lie"));
     assert_eq!(
-        shop.refusal("lie"),
+        folder.refusal("lie"),
         "offload bundle 1: the entry labelled `gfx942` holds code for gfx90a"
     );
 }
 
 #[test]
 fn fuzz_offload_bundles() {
-    let shop = Workshop::new();
-    let mut samples = bundles(&shop);
+    let folder = BuildFolder::new();
+    let mut samples = bundles(&folder);
     samples.push(samples.join(&[0; 40][..]));
-    samples.push(shop.read("k.co"));
+    samples.push(folder.read("k.co"));
     // Damage to compressed bytes seldom gets past the decompressor, so some are stored instead.
     samples.push(first_format(&samples[0], Compression::none()));
     fuzz::run(&samples, |file| Binary::inspect(file).is_ok());

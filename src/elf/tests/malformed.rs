@@ -1,6 +1,6 @@
 //! Files that tools have been seen to break, and files broken at random.
 
-use super::Workshop;
+use super::BuildFolder;
 use crate::elf::file::Elf;
 use crate::elf::header::{PT_DYNAMIC, PT_LOAD, PT_PHDR, Segment};
 use crate::elf::{Binary, Edits, Symbols, edit, strip};
@@ -10,16 +10,16 @@ const LIBRARY: &str = "int puts(const char *); int hello(void) { return puts(\"h
 
 /// The refusal of a library whose last segment of `kind` has had `damage` done to it.
 fn refusal_after(kind: u32, damage: impl Fn(&mut Segment)) -> String {
-    let shop = Workshop::new();
-    shop.write("a.c", LIBRARY);
-    shop.sh("gcc -shared -fPIC -fuse-ld=lld a.c -o a.so");
-    let file = shop.open("a.so");
+    let folder = BuildFolder::new();
+    folder.write("a.c", LIBRARY);
+    folder.sh("gcc -shared -fPIC -fuse-ld=lld a.c -o a.so");
+    let file = folder.open("a.so");
     let Elf { header, mut segments, .. } = Elf::open(&file).unwrap();
     damage(segments.iter_mut().rfind(|segment| segment.kind == kind).unwrap());
     let mut table = header.format.encoder();
     segments.iter().for_each(|segment| segment.encode(&mut table));
     std::os::unix::fs::FileExt::write_all_at(&file, &table.bytes, header.segments_offset).unwrap();
-    shop.refusal("a.so")
+    folder.refusal("a.so")
 }
 
 #[test]
@@ -45,50 +45,51 @@ fn each_broken_rule_is_named() {
 }
 
 #[test]
-fn a_name_must_not_promise_a_library_in_vain() {
-    let shop = Workshop::new();
-    shop.write("a.c", LIBRARY);
-    shop.sh("gcc -shared -fPIC a.c -o a.so; head -c 5000 a.so > cut.so; : > empty.so.1; echo hello > text.co");
-    assert_eq!(shop.refusal("cut.so"), "the section header table runs past the end of the file");
-    assert_eq!(shop.refusal("empty.so.1"), "it is empty");
-    assert_eq!(shop.refusal("text.co"), "it is not an ELF file");
-    assert!(Binary::inspect_named(&shop.open("a.c"), "a.so.txt").unwrap().is_none());
+fn a_file_named_like_a_library_must_be_one() {
+    let folder = BuildFolder::new();
+    folder.write("a.c", LIBRARY);
+    folder.sh("gcc -shared -fPIC a.c -o a.so; head -c 5000 a.so > cut.so; : > empty.so.1; echo hello > text.co");
+    assert_eq!(folder.refusal("cut.so"), "the section header table runs past the end of the file");
+    assert_eq!(folder.refusal("empty.so.1"), "it is empty");
+    assert_eq!(folder.refusal("text.co"), "it is not an ELF file");
+    assert!(Binary::inspect_named(&folder.open("a.c"), "a.so.txt").unwrap().is_none());
 }
 
 #[test]
 fn object_files_and_debug_data_are_not_host_code() {
-    let shop = Workshop::new();
-    shop.write("a.c", LIBRARY);
-    shop.sh("gcc -g -c -fPIC a.c; gcc -shared a.o -o a.so; objcopy --only-keep-debug a.so a.debug");
-    assert!(shop.inspect("a.o").host.is_none() && shop.inspect("a.debug").host.is_none());
+    let folder = BuildFolder::new();
+    folder.write("a.c", LIBRARY);
+    folder
+        .sh("gcc -g -c -fPIC a.c; gcc -shared a.o -o a.so; objcopy --only-keep-debug a.so a.debug");
+    assert!(folder.inspect("a.o").host.is_none() && folder.inspect("a.debug").host.is_none());
 }
 
 #[test]
-fn only_a_library_with_nothing_in_it_is_hollow() {
-    let shop = Workshop::new();
+fn only_a_library_with_nothing_in_it_is_empty() {
+    let folder = BuildFolder::new();
     let constructor = "static int n; __attribute__((constructor)) static void start(void) { n++; }";
     for linker in ["bfd", "gold", "lld"] {
-        for (source, is_hollow) in [("", true), (LIBRARY, false), (constructor, false)] {
-            shop.write("a.c", source);
-            shop.sh(&format!("gcc -shared -fPIC -fuse-ld={linker} a.c -o a.so"));
-            assert_eq!(shop.host("a.so").is_hollow, is_hollow, "{linker}: {source}");
+        for (source, is_empty) in [("", true), (LIBRARY, false), (constructor, false)] {
+            folder.write("a.c", source);
+            folder.sh(&format!("gcc -shared -fPIC -fuse-ld={linker} a.c -o a.so"));
+            assert_eq!(folder.host("a.so").is_empty, is_empty, "{linker}: {source}");
         }
     }
 }
 
 #[test]
-fn a_demand_for_a_newer_x86_is_seen() {
-    let shop = Workshop::new();
-    shop.write("a.c", LIBRARY);
-    shop.sh("gcc -shared -fPIC a.c -o any.so; gcc -shared -fPIC -fcf-protection -Wl,-z,x86-64-v3 a.c -o new.so");
-    assert_eq!((shop.host("any.so").x86_level, shop.host("new.so").x86_level), (None, Some(3)));
+fn a_need_for_a_newer_x86_is_seen() {
+    let folder = BuildFolder::new();
+    folder.write("a.c", LIBRARY);
+    folder.sh("gcc -shared -fPIC a.c -o any.so; gcc -shared -fPIC -fcf-protection -Wl,-z,x86-64-v3 a.c -o new.so");
+    assert_eq!((folder.host("any.so").x86_level, folder.host("new.so").x86_level), (None, Some(3)));
 }
 
 #[test]
 fn fuzz_elf() {
-    let shop = Workshop::new();
-    shop.write("a.c", LIBRARY);
-    shop.sh("echo 'V1 { global: *; };' > versions; echo 'int main() {}' > main.c
+    let folder = BuildFolder::new();
+    folder.write("a.c", LIBRARY);
+    folder.sh("echo 'V1 { global: *; };' > versions; echo 'int main() {}' > main.c
         gcc -g -shared -fPIC -fuse-ld=lld a.c -Wl,--version-script=versions,-rpath,/a -o 0
         gcc -shared -fPIC a.c -Wl,-z,noseparate-code,-z,norelro,-z,x86-64-v2,--emit-relocs -o 1
         gcc -fuse-ld=lld main.c -o 2
@@ -100,8 +101,8 @@ fn fuzz_elf() {
         runpath: Some(vec!["$ORIGIN".into()]),
         ..Edits::default()
     };
-    edit(&shop.open("5"), &Edits { soname: Some("liba.so".into()), ..Edits::default() }).unwrap();
-    let samples: Vec<_> = (0..6).map(|name| shop.read(&name.to_string())).collect();
+    edit(&folder.open("5"), &Edits { soname: Some("liba.so".into()), ..Edits::default() }).unwrap();
+    let samples: Vec<_> = (0..6).map(|name| folder.read(&name.to_string())).collect();
     fuzz::run(&samples, |file| {
         let is_read = Binary::inspect(file).is_ok() & Symbols::read(file).is_ok();
         is_read & strip(file).is_ok() & edit(file, &edits).is_ok()

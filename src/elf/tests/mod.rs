@@ -12,9 +12,9 @@ use tempfile::TempDir;
 use super::{Binary, HostCode};
 
 /// A folder in which to compile.
-struct Workshop(TempDir);
+struct BuildFolder(TempDir);
 
-impl Workshop {
+impl BuildFolder {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }

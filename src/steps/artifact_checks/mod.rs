@@ -179,11 +179,10 @@ impl<'a> Checks<'a> {
 
     fn check_not_empty(&self, natives: &NativeFiles) -> Result<(), Problem> {
         let mut built = natives.iter().filter(|(_, native)| !native.is_bundled());
-        let is_hollow = |native: &NativeFile| {
-            native.binary.gpu.is_empty() && native.host().is_some_and(|host| host.is_hollow)
+        let is_empty = |native: &NativeFile| {
+            native.binary.gpu.is_empty() && native.host().is_some_and(|host| host.is_empty)
         };
-        if let Some((path, _)) =
-            built.find(|(_, native)| self.is_for_plugins() && is_hollow(native))
+        if let Some((path, _)) = built.find(|(_, native)| self.is_for_plugins() && is_empty(native))
         {
             let message =
                 format!("`{path}` is an empty library: it offers, calls and runs nothing");

@@ -22,7 +22,7 @@ use crate::wheel::{
 
 pub struct Inputs {
     pub start: Start,
-    pub recipe: Additions,
+    pub additions: Additions,
 }
 
 pub enum Start {
@@ -38,7 +38,7 @@ pub enum Start {
 
 impl Inputs {
     pub async fn gather(step: &Step, wheel: &Wheel) -> Result<Self> {
-        let mut recipe = Additions {
+        let mut additions = Additions {
             by_suffix: wheel.layout == Layout::Suffix,
             loader: wheel.loader.clone(),
             selects_floor: wheel.select == Select::Floor,
@@ -49,15 +49,15 @@ impl Inputs {
             ..Additions::default()
         };
         for job in variant_jobs(step, wheel)? {
-            let plugin = plugin(step, &job, "plugins", &mut recipe)?;
-            recipe.plugins.push(plugin);
+            let plugin = plugin(step, &job, "plugins", &mut additions)?;
+            additions.plugins.push(plugin);
         }
         let merged = merged_jobs(step, wheel)?.into_iter();
-        let builds = merged.map(|job| plugin(step, &job, "merge", &mut recipe));
+        let builds = merged.map(|job| plugin(step, &job, "merge", &mut additions));
         let builds = builds.collect::<Result<Vec<_>>>()?;
         for (folder, name) in &wheel.files {
             let placed = contents(step, &step.files_of(name)?, name)
-                .and_then(|files| recipe.files.graft(folder, files));
+                .and_then(|files| additions.files.graft(folder, files));
             placed.map_err(|problem| step.blame("files", problem))?;
         }
         let start = match &wheel.base {
@@ -66,17 +66,17 @@ impl Inputs {
                 builds,
                 copied_packages: wheel.copy_packages.clone(),
                 version: wheel.version.clone(),
-                selects_floor: recipe.selects_floor,
-                splits_by_gpu: recipe.splits_by_gpu,
+                selects_floor: additions.selects_floor,
+                splits_by_gpu: additions.splits_by_gpu,
             }),
             None => read_project(step, wheel).await?,
         };
-        Ok(Self { start, recipe })
+        Ok(Self { start, additions })
     }
 
     pub async fn add_to(&self, step: &Step, key_parts: &mut KeyParts) -> Result<()> {
-        let mut trees = vec![("`files`".to_owned(), self.recipe.files.tree()?)];
-        let mut plugins = Vec::from_iter(&self.recipe.plugins);
+        let mut trees = vec![("`files`".to_owned(), self.additions.files.tree()?)];
+        let mut plugins = Vec::from_iter(&self.additions.plugins);
         match &self.start {
             Start::Merge(merge) => plugins.extend(&merge.builds),
             Start::Base { name, sha256, .. } => key_parts.add("the base wheel", &(name, sha256)),
@@ -94,8 +94,8 @@ impl Inputs {
             let names = plugins.iter().map(|plugin| &plugin.variant.name);
             key_parts.add("the list of variants", &Vec::from_iter(names));
         }
-        key_parts.add("the libraries left unresolved", &self.recipe.external_libraries);
-        if let Some(bundled) = &self.recipe.sbom {
+        key_parts.add("the libraries left unresolved", &self.additions.external_libraries);
+        if let Some(bundled) = &self.additions.sbom {
             key_parts.add("the SBOM", bundled);
         }
         for (label, tree) in trees {
@@ -124,12 +124,12 @@ fn bundled(step: &Step) -> Result<Bundled, Problem> {
     Ok(all)
 }
 
-/// What `variant` made and is for. The libraries that it leaves unresolved go to `recipe`.
+/// What `variant` made and is for. The libraries that it leaves unresolved go to `additions`.
 fn plugin(
     step: &Step,
     variant: &VariantJob,
     attribute: &str,
-    recipe: &mut Additions,
+    additions: &mut Additions,
 ) -> Result<Plugin> {
     let &VariantJob { name, folder, job, product } = variant;
     let facts = product.facts.clone();
@@ -147,7 +147,7 @@ fn plugin(
     };
     let files =
         contents(step, &product.files, name).map_err(|problem| step.blame(attribute, problem))?;
-    recipe.external_libraries.extend(facts.unresolved_libraries);
+    additions.external_libraries.extend(facts.unresolved_libraries);
     Ok(Plugin { variant, python: facts.python, files })
 }
 

@@ -93,7 +93,7 @@ fn assemble(step: &Step, wheel: &Wheel, inputs: Inputs) -> Result<Packed> {
             base_contents
         }
     };
-    let assembly = Assembly::new(base_contents, inputs.recipe)?;
+    let assembly = Assembly::new(base_contents, inputs.additions)?;
     assembly.warnings.iter().for_each(|warning| step.reporter.warn(warning.clone()));
 
     let (mut files, mut summary) = (Tree::default(), Vec::new());

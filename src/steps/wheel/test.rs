@@ -215,7 +215,7 @@ impl TestEnvironment<'_> {
             }
         }
         let mut own = variants.iter().filter(|variant| variant.name == self.name);
-        if own.any(|own| variants.iter().any(|other| own.rivals(other))) {
+        if own.any(|own| variants.iter().any(|other| own.needs_name_beside(other))) {
             variables.push((format!("{prefix}_VARIANT"), self.name.to_owned()));
         }
         variables.retain(|(name, _)| !self.job.env.contains_key(name));

@@ -138,5 +138,8 @@ absent = ('MS_WINDOWS', 'USE_STACKCHECK', 'Py_REF_DEBUG')
 every = [*abi3info.FUNCTIONS.values(), *abi3info.DATAS.values()]
 assert own == {it.symbol.name: str(it.added) for it in every if not it.ifdef or it.ifdef.name not in absent}",
     );
-    sh(&project, "uv run -q --no-project --python /usr/bin/python3 --with abi3info==2026.9.25 compare.py");
+    sh(
+        &project,
+        "uv run -q --no-project --python /usr/bin/python3 --with abi3info==2026.9.25 compare.py",
+    );
 }
