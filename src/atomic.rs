@@ -104,7 +104,7 @@ pub fn write_or_stream(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     written.with_context(|| cannot_write(path))
 }
 
-fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     // These lead to a regular file when the output is redirected to one.
     let is_descriptor =
         ["/dev/fd", "/dev/stdout", "/dev/stderr"].iter().any(|it| path.starts_with(it));

@@ -52,5 +52,6 @@ install_test_tools() {
   conda_tools tools "docker-buildx mypy ruff shellcheck twine uv wheel" \
     docker-buildx=0.34.1 mypy ruff shellcheck twine uv wheel python=3.11
   conda_tools cargo-deny cargo-deny cargo-deny=0.19
+  conda_tools docker docker-compose docker-cli=29.5.2 docker-compose=5.5.1
   conda_tools oldest-python python3.9 python=3.9
 }

@@ -58,7 +58,7 @@ pub(super) fn read_file(name: &str, path: &Path) -> Result<Arc<SourceFile>, Prob
     read_from(name, std::fs::File::open(path))
 }
 
-fn read_from(name: &str, reader: io::Result<impl Read>) -> Result<Arc<SourceFile>, Problem> {
+pub fn read_from(name: &str, reader: io::Result<impl Read>) -> Result<Arc<SourceFile>, Problem> {
     let mut bytes = Vec::new();
     reader
         .and_then(|reader| reader.take(LARGEST_FILE + 1).read_to_end(&mut bytes))

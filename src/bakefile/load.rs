@@ -12,7 +12,7 @@ use super::text::switch;
 use super::variables::Inputs;
 use super::{
     Bakefile, DEFAULT_FILES, Definition, Entitlements, Overlaps, Platform, ProjectPaths,
-    Shorthands, access, listing, selection,
+    Shorthands, SingleTarget, access, listing, selection,
 };
 use crate::environment::Environment;
 use crate::error::{Problem, SourceFile};
@@ -22,6 +22,8 @@ use crate::hcl::{self, Budget};
 #[derive(Default)]
 pub struct Request {
     pub files: Vec<Arc<SourceFile>>,
+    /// In place of files.
+    pub single: Option<SingleTarget>,
     pub remote: Option<Remote>,
     pub names: Vec<String>,
     pub fallback: Fallback,
@@ -113,13 +115,17 @@ impl Request {
         environment: &Environment,
         then: impl FnOnce(&Catalog, &Context) -> Parsed<T>,
     ) -> Parsed<Warned<T>> {
-        if self.files.is_empty() {
+        if self.files.is_empty() && self.single.is_none() {
             let hint = format!("name one with `-f`, or write one of {}", DEFAULT_FILES.join(", "));
             return Err(Problem::invalid("there is no definition in this folder").hint(hint));
         }
         stacker::grow(hcl::STACK_SIZE, || {
             let context = Context::new(self, environment)?;
-            let result = then(&Catalog::read(&self.files, &context)?, &context)?;
+            let catalog = match &self.single {
+                Some(target) => target.catalog(&context)?,
+                None => Catalog::read(&self.files, &context)?,
+            };
+            let result = then(&catalog, &context)?;
             Ok((result, context.warnings.take()))
         })
     }

@@ -29,6 +29,7 @@ mod schema;
 mod selection;
 mod settings;
 mod shorthands;
+mod single_target;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -38,13 +39,15 @@ pub use definition::{
     Bakefile, Body, Definition, Expansion, Group, Kind, Reference, Role, Variant,
 };
 pub use entitlements::Entitlements;
-pub use files::{DEFAULT_FILES, is_remote, named_files, read_files, source_file};
+pub use files::{DEFAULT_FILES, is_remote, named_files, read_files, read_from, source_file};
 pub use kinds::{
     Annotation, Artifact, Attest, Base, Cache, Call, Device, Image, Job, Layout, Location,
     NamedContext, Output, Platform, Policy, RunsIn, Secret, Select, Source, Ssh, Target, Wheel,
+    attest_option,
 };
 pub use load::{Fallback, Remote, Request, Warned};
 pub use overlaps::Overlaps;
 pub use project_paths::{Destination, ProjectPaths, Writes};
 pub use shorthands::Shorthands;
+pub use single_target::SingleTarget;
 pub use text::{csv_pairs, parse_bool, switch};

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::flags::{as_in_buildx, non_empty, path_or_empty};
 use super::session::{self, Session};
 use super::{definition, targets, watch};
 use crate::atomic;
@@ -30,15 +31,16 @@ pub const MATRIX_EXAMPLES: &str = "Examples:
   vbake matrix -H ssh://build1 -H ssh://build2";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flavour {
-    /// With buildx's defaults.
+pub enum Defaults {
+    /// Those of buildx.
     Bake,
-    /// With a build server's.
+    /// Those of a build server.
     Matrix,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(skip)]
+#[command(mut_args(as_in_buildx))]
 pub struct Args {
     #[command(flatten)]
     pub definition: definition::Args,
@@ -47,13 +49,13 @@ pub struct Args {
     running: Running,
 
     #[command(flatten)]
-    session: session::Args,
+    pub session: session::Args,
 
     #[command(flatten)]
     reports: Reports,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Running")]
 struct Running {
     /// Run at most N steps at once [default: what the engine's cores and memory allow]
@@ -85,11 +87,11 @@ struct Running {
     watch: bool,
 
     /// Leave a target alone if all that it read is unchanged [default: true for `matrix`]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long)]
     skip_unchanged: Option<bool>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Reports, also written after a failure or an interrupt")]
 struct Reports {
     /// Write each step's outcome as JSON
@@ -97,7 +99,7 @@ struct Reports {
     report: Option<PathBuf>,
 
     /// Write each target's digests and provenance as JSON, as buildx does
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
     metadata_file: Option<PathBuf>,
 
     /// Write JUnit XML, with a test case for each step
@@ -119,13 +121,13 @@ impl Args {
     }
 }
 
-pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<ExitCode> {
-    let fallback = match flavour {
-        Flavour::Bake => Fallback::Refuse,
-        Flavour::Matrix => Fallback::WheelsAndJobs,
+pub fn run(args: Args, defaults: Defaults, environment: &Environment) -> Result<ExitCode> {
+    let fallback = match defaults {
+        Defaults::Bake => Fallback::Refuse,
+        Defaults::Matrix => Fallback::WheelsAndJobs,
     };
     match targets::load(&args.definition, &args.session, environment, fallback)? {
-        Some(bakefile) => build(args, bakefile, flavour, environment),
+        Some(bakefile) => build(args, bakefile, defaults, environment),
         None => Ok(ExitCode::SUCCESS),
     }
 }
@@ -133,34 +135,54 @@ pub fn run(args: Args, flavour: Flavour, environment: &Environment) -> Result<Ex
 pub fn build(
     args: Args,
     bakefile: Bakefile,
-    flavour: Flavour,
+    defaults: Defaults,
     environment: &Environment,
 ) -> Result<ExitCode> {
-    let Args { definition, running, session, reports } = args;
-    let report_paths = reports.wanted().map(|(path, _)| path).chain(&reports.metadata_file);
-    let report_paths = Vec::from_iter(report_paths.cloned());
-    if running.watch && !watch::is_watched(environment) {
-        return watch::run(&bakefile, &definition.files, &report_paths, environment);
+    if args.running.watch && !watch::is_watched(environment) {
+        return watch::run(&bakefile, &args.definition.files, &args.reports.paths(), environment);
     }
-    let execution = match flavour {
-        Flavour::Bake => Execution::FailFast,
-        Flavour::Matrix => Execution::DeferError,
-    };
-    buildx::check_destinations(&bakefile, environment.working_dir())?;
+    let metadata_file = non_empty(&args.reports.metadata_file).cloned();
     let targets = buildx::Settings {
-        wants_metadata: reports.metadata_file.is_some(),
-        origin: definition.remote().map(|remote| remote.url),
+        wants_metadata: metadata_file.is_some(),
+        origin: args.definition.remote().map(|remote| remote.url),
         ..buildx::Settings::default()
     };
     let printed = bakefile.printed.clone();
+    let (code, mut results) = execute(args, bakefile, defaults, targets, environment)?;
+    if let Some(path) = &metadata_file {
+        targets::write_metadata(path, &results, environment)?;
+    }
+    let has_findings = targets::print(&mut results, printed.as_deref())?;
+    Ok(if has_findings && code == ExitCode::SUCCESS { ExitCode::FAILURE } else { code })
+}
+
+/// Runs the steps and writes the reports. What the targets yield is left to the caller.
+pub fn execute(
+    args: Args,
+    bakefile: Bakefile,
+    defaults: Defaults,
+    targets: buildx::Settings,
+    environment: &Environment,
+) -> Result<(ExitCode, buildx::Results)> {
+    let Args { running, session, reports, .. } = args;
+    let execution = match defaults {
+        Defaults::Bake => Execution::FailFast,
+        Defaults::Matrix => Execution::DeferError,
+    };
+    buildx::check_destinations(&bakefile, environment.working_dir())?;
+    let sources = if targets.wants_metadata {
+        targets::sources(&bakefile, environment.working_dir())
+    } else {
+        Vec::new()
+    };
     let plan = Plan::new(bakefile, &running.only, &running.rebuild)?;
     let options = Options {
         purpose: if running.dry_run { Purpose::DryRun } else { Purpose::Build },
         execution: running.execution.unwrap_or(execution),
         step_limit: running.jobs.map(NonZeroUsize::get),
-        skip_unchanged: running.skip_unchanged.unwrap_or(flavour == Flavour::Matrix),
+        skip_unchanged: running.skip_unchanged.unwrap_or(defaults == Defaults::Matrix),
         compile_cache: !running.no_compile_cache,
-        reports: report_paths,
+        reports: reports.paths(),
         targets: targets.clone(),
     };
     let session = Session::new(session, environment)?;
@@ -170,26 +192,28 @@ pub fn build(
     if running.dry_run {
         ui::print(summary::dry_run(&outcomes))?;
     } else if session.mode.shows_summary() {
-        match flavour {
-            Flavour::Bake => summary::totals(&outcomes, finished.elapsed),
-            Flavour::Matrix => summary::grid(&outcomes, finished.elapsed),
+        match defaults {
+            Defaults::Bake => summary::totals(&outcomes, finished.elapsed),
+            Defaults::Matrix => summary::grid(&outcomes, finished.elapsed),
         }
     }
     let code = finished.conclude();
     for (path, render) in reports.wanted() {
         atomic::write_or_stream(path, render(&outcomes, finished.elapsed))?;
     }
-    let mut results = targets.results();
-    if let Some(path) = &reports.metadata_file {
-        targets::write_metadata(path, &results, environment)?;
-    }
-    let has_findings = targets::print(&mut results, printed.as_deref())?;
-    Ok(if has_findings && code == ExitCode::SUCCESS { ExitCode::FAILURE } else { code })
+    let results = std::mem::take(&mut *targets.results());
+    targets::record_sources(&sources, &results, environment)?;
+    Ok((code, results))
 }
 
 type Render = fn(&[&Outcome], Duration) -> String;
 
 impl Reports {
+    fn paths(&self) -> Vec<PathBuf> {
+        let paths = self.wanted().map(|(path, _)| path).chain(non_empty(&self.metadata_file));
+        paths.cloned().collect()
+    }
+
     fn wanted(&self) -> impl Iterator<Item = (&PathBuf, Render)> {
         let all: [(_, Render); 4] = [
             (&self.report, |outcomes, _| report::json(outcomes)),

@@ -11,7 +11,7 @@ use crate::ui;
 
 #[derive(clap::Args, Clone, Default)]
 #[group(skip)]
-#[command(next_help_heading = "Definition")]
+#[command(next_help_heading = "Definition", mut_args(super::flags::as_in_buildx))]
 pub struct Args {
     /// Steps, groups or patterns, after the address of a remote definition if there is one
     #[arg(value_name = "NAME")]
@@ -34,19 +34,19 @@ pub struct Args {
     pub allow: Vec<String>,
 
     /// Load the images into the engine
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long)]
     pub load: Option<bool>,
 
     /// Push the images to their registries
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long)]
     pub push: Option<bool>,
 
     /// Use no cached layers
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long)]
     pub no_cache: Option<bool>,
 
     /// Look for newer base images
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long)]
     pub pull: Option<bool>,
 
     /// Attach a software bill of materials: `true`, `false` or its options
@@ -66,7 +66,7 @@ pub struct Args {
     pub call: Option<String>,
 
     /// The same as `--call=check`
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long)]
     pub check: Option<bool>,
 
     /// Print the resolved definition as JSON, and build nothing
@@ -76,6 +76,14 @@ pub struct Args {
     /// List `targets` or `variables`; `type=targets,format=json` gives JSON
     #[arg(long, value_name = "WHAT", conflicts_with = "print")]
     pub list: Option<String>,
+
+    /// The older name of `--list=targets`
+    #[arg(long, hide = true)]
+    pub list_targets: bool,
+
+    /// The older name of `--list=variables`
+    #[arg(long, hide = true)]
+    pub list_variables: bool,
 }
 
 impl Args {
@@ -100,7 +108,9 @@ impl Args {
         fallback: Fallback,
     ) -> Result<Option<Bakefile>> {
         let request = self.request(files, fallback);
-        let text = match &self.list {
+        let older = [(self.list_targets, "targets"), (self.list_variables, "variables")];
+        let older = older.into_iter().find_map(|(is_given, what)| is_given.then_some(what));
+        let text = match self.list.as_deref().filter(|what| !what.is_empty()).or(older) {
             Some(wanted) => request.list(wanted, environment)?,
             None if self.print => request.print(environment)?,
             None => return Ok(Some(warned(request.load(environment)?))),
@@ -114,6 +124,7 @@ impl Args {
         let check = (self.check == Some(true)).then(|| "check".to_owned());
         Request {
             files,
+            single: None,
             remote,
             names: self.names[addresses..].to_vec(),
             fallback,

@@ -1,4 +1,4 @@
-//! `vbake imagetools`, with buildx's flags. The work is in `registry::imagetools`.
+//! `vbake imagetools`, with buildx's flags. The work is in `imagetools`.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::{ArgAction, Subcommand};
 use serde_json::json;
 
+use super::flags::{as_in_buildx, non_empty, path_or_empty};
 use crate::engine::builder::Builder;
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
@@ -23,7 +24,7 @@ use crate::{atomic, ui};
 pub struct Args {
     /// The builder whose buildkitd.toml says which registries may use plain HTTP
     #[arg(long, global = true, value_name = "NAME")]
-    builder: Option<String>,
+    pub builder: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -37,9 +38,12 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(
+    mut_args(as_in_buildx),
+    after_help = "Examples:
   vbake imagetools inspect example.com/app:1
-  vbake imagetools inspect --format '{{.Manifest.Digest}}' example.com/app:1")]
+  vbake imagetools inspect --format '{{.Manifest.Digest}}' example.com/app:1"
+)]
 struct Inspect {
     /// The image
     name: String,
@@ -52,9 +56,12 @@ struct Inspect {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(
+    mut_args(as_in_buildx),
+    after_help = "Examples:
   vbake imagetools create -t example.com/app:1 example.com/app:amd64 example.com/app:arm64
-  vbake imagetools create --prefer-index=false -t example.com/app:stable example.com/app:1")]
+  vbake imagetools create --prefer-index=false -t example.com/app:stable example.com/app:1"
+)]
 struct Create {
     /// References, digests, or descriptors in JSON
     #[arg(value_name = "SOURCE", required_unless_present = "file")]
@@ -75,14 +82,13 @@ struct Create {
     #[arg(short, long, value_delimiter = ',')]
     platform: Vec<Platform>,
     /// Wrap a single image in an index; with `false` it keeps its digest
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1)]
-    #[arg(require_equals = true, default_value = "true", default_missing_value = "true")]
+    #[arg(long, action = ArgAction::Set, default_value = "true")]
     prefer_index: bool,
     /// Show the result, and push nothing
     #[arg(long)]
     dry_run: bool,
     /// Write the result's descriptor and name as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path_or_empty())]
     metadata_file: Option<PathBuf>,
     /// With `none`, `quiet` or `rawjson`, do not list what was pushed
     #[arg(long, value_name = "MODE", default_value = "auto")]
@@ -133,7 +139,7 @@ impl Create {
                 ui::note(&format!("pushed {} to {tag}", descriptor.digest.oci()));
             }
         }
-        let Some(path) = &self.metadata_file else { return Ok(()) };
+        let Some(path) = non_empty(&self.metadata_file) else { return Ok(()) };
         let names: BTreeSet<_> = self.tag.iter().map(Reference::name).collect();
         let names = Vec::from_iter(names).join(",");
         let metadata = json!({ "containerimage.descriptor": descriptor, "image.name": names });

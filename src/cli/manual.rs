@@ -53,7 +53,7 @@ mod tests {
     fn check(command: &clap::Command) {
         let name = command.get_name();
         assert!(command.get_about().is_some(), "{name}");
-        for argument in command.get_arguments() {
+        for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
             assert!(argument.get_help().is_some(), "{name}: {}", argument.get_id());
         }
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
@@ -67,7 +67,7 @@ mod tests {
                 panic!("{example}\n{error}");
             }
         }
-        command.get_subcommands().for_each(check);
+        command.get_subcommands().filter(|command| !command.is_hide_set()).for_each(check);
     }
 
     #[test]

@@ -24,7 +24,7 @@ use crate::units;
 pub const INTERRUPTED: u8 = 130;
 const DEFAULT_STORE_SIZE: u64 = 50 << 30;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(skip)]
 #[command(next_help_heading = "Engines")]
 pub struct Hosts {
@@ -34,7 +34,7 @@ pub struct Hosts {
     pub addresses: Vec<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(skip)]
 pub struct Args {
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub struct Args {
 
     /// How to show progress [default: auto] [env: BUILDKIT_PROGRESS]
     #[arg(long, value_name = "MODE", help_heading = "Running")]
-    progress: Option<Mode>,
+    pub progress: Option<Mode>,
 }
 
 pub struct Session<'a> {
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
         let progress =
             Progress::start(mode, matches!(environment.get("TERM"), None | Some("dumb")));
         let interrupt = CancellationToken::new();
-        watch_signals(interrupt.clone(), progress.events())?;
+        watch_signals(interrupt.clone(), progress.events(), environment)?;
         let outcomes = block_on(async {
             let hosts = connect::hosts(&self.args.hosts.addresses, environment)?;
             let warnings = progress.events();
@@ -180,18 +180,25 @@ fn raise_open_file_limit() {
 }
 
 /// The first signal cancels the run. A second ends the process, whatever it is waiting for.
-fn watch_signals(interrupt: CancellationToken, events: Events) -> Result<()> {
+fn watch_signals(
+    interrupt: CancellationToken,
+    events: Events,
+    environment: &Environment,
+) -> Result<()> {
     // The handlers stay for good, so their listener must outlive the run's own runtime.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let (mut interrupts, mut terminations) = {
         let _inside = runtime.enter();
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
     };
+    let mut docker = Box::pin(super::plugin::docker_interrupted(environment));
     let listening = async move {
         loop {
             let name = tokio::select! {
+                biased;
                 _ = interrupts.recv() => "Ctrl-C",
                 _ = terminations.recv() => "SIGTERM",
+                () = &mut docker, if !interrupt.is_cancelled() => "docker",
             };
             if interrupt.is_cancelled() {
                 std::process::exit(INTERRUPTED.into());

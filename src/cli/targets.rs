@@ -7,11 +7,13 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::{block_on, definition, session};
-use crate::bakefile::{self, Bakefile, Fallback, switch};
-use crate::buildx::{Answer, Fetched, Results, Settings, fetch_definition};
+use crate::bakefile::{self, Bakefile, Body, Fallback, Location, switch};
+use crate::engine::builder::{BuildSource, SavedBuilders};
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
 use crate::error::Problem;
+use crate::files::clean_path;
+use crate::buildx::{Answer, Fetched, Results, Settings, fetch_definition};
 use crate::{atomic, ui};
 
 /// Loads the definition, through the builder if the command line starts with an address.
@@ -54,12 +56,57 @@ pub fn load(
 pub fn write_metadata(path: &Path, results: &Results, environment: &Environment) -> Result<()> {
     let mut metadata =
         Map::from_iter(results.metadata.iter().map(|(name, entry)| (name.clone(), json!(entry))));
-    if !results.warnings.is_empty()
-        && switch(environment, "BUILDX_METADATA_WARNINGS")? == Some(true)
-    {
-        metadata.insert("buildx.build.warnings".into(), json!(results.warnings));
-    }
+    metadata.extend(warnings_entry(results, environment)?);
     atomic::write_or_stream(path, serde_json::to_vec_pretty(&metadata)?)
+}
+
+/// The metadata file's entry for the frontend's warnings, if there are some and they are wanted.
+pub fn warnings_entry(
+    results: &Results,
+    environment: &Environment,
+) -> Result<Option<(String, Value)>> {
+    let is_wanted = !results.warnings.is_empty()
+        && switch(environment, "BUILDX_METADATA_WARNINGS")? == Some(true);
+    Ok(is_wanted.then(|| ("buildx.build.warnings".into(), json!(results.warnings))))
+}
+
+/// Where each target's context and Dockerfile are.
+pub fn sources(bakefile: &Bakefile, working_dir: &Path) -> Vec<BuildSource> {
+    let absolute = |path: &Path| clean_path(&working_dir.join(path).to_string_lossy());
+    let source = |(name, step): (&String, &bakefile::Definition)| {
+        let Body::Target(target) = &step.body else { return None };
+        let local_path = match &target.context {
+            Location::Local(path) => absolute(path),
+            Location::Remote(address) => address.clone(),
+        };
+        let dockerfile_path = match target.local_dockerfile() {
+            Some(path) => absolute(&path),
+            None if target.dockerfile_inline.is_some() => "-".into(),
+            None => target.dockerfile.clone(),
+        };
+        Some(BuildSource { target: name.clone(), local_path, dockerfile_path })
+    };
+    bakefile.steps.iter().filter_map(source).collect()
+}
+
+/// The GitHub actions turn a warning into an annotation only if buildx's folder has its source.
+pub fn record_sources(
+    sources: &[BuildSource],
+    results: &Results,
+    environment: &Environment,
+) -> Result<()> {
+    if sources.is_empty() || warnings_entry(results, environment)?.is_none() {
+        return Ok(());
+    }
+    for source in sources {
+        let entry = results.metadata.get(&source.target);
+        if let Some(reference) = entry.and_then(|entry| entry.get("buildx.build.ref")?.as_str())
+            && let Err(error) = SavedBuilders::new(environment).record(reference, source)
+        {
+            ui::warning(&Problem::flatten(&error));
+        }
+    }
+    Ok(())
 }
 
 /// Prints what belongs on standard output, and says whether a check has found fault.

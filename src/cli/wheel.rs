@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use super::bake::{self, Flavour};
+use super::bake::{self, Defaults};
 use super::generated::Generated;
 use super::init;
 use super::session::open_store;
@@ -88,7 +88,7 @@ pub fn run(mut args: Args, environment: &Environment) -> Result<ExitCode> {
     if !args.bake.is_dry_run() {
         generated.remember(&environment)?;
     }
-    bake::build(args.bake, bakefile, Flavour::Matrix, &environment)
+    bake::build(args.bake, bakefile, Defaults::Matrix, &environment)
 }
 
 fn locate(source: &str, args: &Args, environment: &Environment) -> Result<(Project, Origin)> {

@@ -21,6 +21,11 @@ impl Template {
         Ok(Self { text: text.to_owned(), nodes: syntax::parse(text).map_err(in_format)? })
     }
 
+    /// Runs it over data whose keys are the names of its fields.
+    pub fn render_json(&self, data: &Json) -> Result<String, Problem> {
+        self.render(Value::new(data, &super::shape::Shape::Any))
+    }
+
     pub(super) fn render(&self, data: Value<'_>) -> Result<String, Problem> {
         let mut evaluation =
             Evaluation { variables: vec![("$", data.clone())], output: String::new() };

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::environment::Environment;
 use crate::error::Problem;
@@ -34,19 +35,28 @@ pub(super) struct Login {
 impl DockerConfig {
     /// Reads the user's file. A missing or empty one sets nothing.
     pub fn load(environment: &Environment) -> Result<Self> {
-        let Some(folder) = environment.docker_config_dir() else { return Ok(Self::default()) };
+        Self::load_as(environment)
+    }
+
+    /// As [`Self::load`], for other settings than these.
+    pub fn load_as<T: DeserializeOwned + Default>(environment: &Environment) -> Result<T> {
+        let Some(folder) = environment.docker_config_dir() else { return Ok(T::default()) };
         let path = folder.join("config.json");
         match fs_err::read(&path) {
-            Ok(bytes) => Ok(Self::parse(&bytes, &format!("`{}`", path.display()))?),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Ok(bytes) => Ok(Self::parse_as(&bytes, &format!("`{}`", path.display()))?),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
             Err(error) => Err(error.into()),
         }
     }
 
     pub(super) fn parse(bytes: &[u8], origin: &str) -> Result<Self, Problem> {
+        Self::parse_as(bytes, origin)
+    }
+
+    fn parse_as<T: DeserializeOwned + Default>(bytes: &[u8], origin: &str) -> Result<T, Problem> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         if bytes.trim_ascii().is_empty() {
-            return Ok(Self::default());
+            return Ok(T::default());
         }
         // serde's own message can quote a value, and here that may be a password.
         serde_json::from_slice(bytes).map_err(|error| {

@@ -33,6 +33,14 @@ pub fn note(line: &str) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
+/// Asks on standard error. Anything but a yes on standard input is a no.
+pub fn confirm(question: &str) -> Result<bool> {
+    io::stderr().write_all(format!("{question} [y/N] ").as_bytes())?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)))
+}
+
 pub fn warning(problem: &Problem) {
     note(&render_warning(problem));
 }

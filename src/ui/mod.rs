@@ -13,6 +13,6 @@ pub mod summary;
 mod table;
 mod text;
 
-pub use message::{error, note, print, print_from, warning};
+pub use message::{confirm, error, note, print, print_from, warning};
 pub use progress::{Mode, Progress};
 pub use table::table;

@@ -5,6 +5,7 @@
 
 mod beds;
 mod hosts;
+mod plugin;
 mod project;
 mod proxy;
 pub mod recipes;

@@ -5,5 +5,6 @@ mod definitions;
 mod harness;
 mod layers;
 mod manual;
+mod plugin;
 mod released;
 mod wheels;

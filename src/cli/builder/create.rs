@@ -4,32 +4,35 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use futures::future::try_join_all;
 
+use super::{Builders, Timeout};
 use crate::bakefile::csv_pairs;
+use crate::cli::flags::as_in_buildx;
 use crate::engine::builder::{
-    Builder, Node, SavedBuilder, SavedBuilders, SavedNode, driver, read_config_files,
+    Builder, SavedBuilder, SavedBuilders, SavedNode, Scope, driver, read_config_files,
 };
 use crate::engine::endpoint::Endpoint;
-use crate::environment::Environment;
 use crate::error::Problem;
 use crate::registry::Platform;
 use crate::ui;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(
+    mut_args(as_in_buildx),
+    after_help = "Examples:
   vbake builder create --name ci --driver-opt network=host --use
   vbake builder create --name farm --driver remote --platform linux/amd64 tcp://x86:1234
-  vbake builder create --name farm --append --platform linux/arm64 tcp://arm:1234")]
-pub struct Create {
+  vbake builder create --name farm --append --platform linux/arm64 tcp://arm:1234"
+)]
+pub struct Args {
     /// A Docker context or engine, or for `remote` the address of a buildkitd
     endpoint: Option<String>,
     /// The builder's name
     #[arg(long)]
-    name: Option<String>,
-    /// How BuildKit is run [default: docker-container]
-    #[arg(long, value_parser = [driver::CONTAINER, driver::REMOTE])]
-    driver: Option<String>,
+    pub(super) name: Option<String>,
+    /// How BuildKit is run: `docker-container` or `remote` [default: docker-container]
+    #[arg(long)]
+    pub(super) driver: Option<String>,
     /// An option of the driver, such as `image=`, `network=` or `cacert=`
     #[arg(long, value_name = "KEY=VALUE")]
     driver_opt: Vec<String>,
@@ -39,6 +42,9 @@ pub struct Create {
     /// Add a node to the builder
     #[arg(long, requires = "name")]
     append: bool,
+    /// Take a node out of the builder
+    #[arg(long, requires_all = ["name", "node"], conflicts_with = "append")]
+    leave: bool,
     /// The platforms that go to this node
     #[arg(long, value_delimiter = ',')]
     platform: Vec<Platform>,
@@ -54,19 +60,24 @@ pub struct Create {
     /// Build with it from now on
     #[arg(long = "use")]
     choose: bool,
+    #[command(flatten)]
+    timeout: Timeout,
 }
 
-impl Create {
-    pub async fn run(self, engine: &Endpoint, environment: &Environment) -> Result<()> {
-        let builder = self.save(engine, environment)?;
+impl Args {
+    pub(super) async fn run(&self, builders: &Builders<'_>) -> Result<()> {
+        if let (true, Some(name), Some(node)) = (self.leave, &self.name, &self.node) {
+            return remove_node(&builders.saved, name, node);
+        }
+        let builder = self.save(builders)?;
         if self.bootstrap {
-            try_join_all(builder.nodes.iter().map(Node::bootstrap)).await?;
+            self.timeout.bootstrap(&builder).await?;
         }
         ui::print(format!("{}\n", builder.name))
     }
 
-    fn save(&self, engine: &Endpoint, environment: &Environment) -> Result<Builder> {
-        let saved = SavedBuilders::new(environment);
+    fn save(&self, builders: &Builders) -> Result<Builder> {
+        let Builders { engine, saved, environment } = builders;
         let _lock = saved.lock()?;
         let unnamed = || format!("vbake-{:08x}", fastrand::u32(..));
         let name = SavedBuilder::checked_name(&self.name.clone().unwrap_or_else(unnamed))?;
@@ -83,8 +94,8 @@ impl Create {
             None if self.append => return Err(saved.missing(&name).into()),
             None => {
                 let is_remote = self.endpoint.is_none() && address.is_some();
-                let usual = if is_remote { driver::REMOTE } else { driver::CONTAINER };
-                SavedBuilder::new(&name, self.driver.as_deref().unwrap_or(usual), Vec::new())
+                let default = if is_remote { driver::REMOTE } else { driver::CONTAINER };
+                SavedBuilder::new(&name, self.driver.as_deref().unwrap_or(default), Vec::new())
             }
         };
         if self.driver.as_ref().is_some_and(|driver| *driver != builder.driver) {
@@ -96,7 +107,7 @@ impl Create {
             node.endpoint = self.remote_address(address)?.to_owned();
         } else {
             node.endpoint = self.endpoint.as_deref().unwrap_or(engine.handle()).to_owned();
-            (node.flags, node.files) = (self.daemon_flags(&node)?, self.daemon_files(&saved)?);
+            (node.flags, node.files) = (self.daemon_flags(&node)?, self.daemon_files(saved)?);
         }
         match builder.nodes.iter().position(|known| known.name == node.name) {
             Some(position) => builder.nodes[position] = node,
@@ -106,7 +117,7 @@ impl Create {
         let checked = Builder::of_saved(&builder, environment)?;
         saved.save(&builder)?;
         if self.choose {
-            saved.choose(&name, engine)?;
+            saved.choose(&name, engine, Scope::default())?;
         }
         Ok(checked)
     }
@@ -149,4 +160,19 @@ impl Create {
         let config = self.buildkitd_config.clone().or_else(|| saved.default_config());
         Ok(config.as_deref().map(read_config_files).transpose()?.unwrap_or_default())
     }
+}
+
+fn remove_node(saved: &SavedBuilders, name: &str, node: &str) -> Result<()> {
+    let _lock = saved.lock()?;
+    let mut builder = saved.find(name)?.ok_or_else(|| saved.missing(name))?;
+    let Some(position) = builder.nodes.iter().position(|known| known.name == node) else {
+        let problem = Problem::invalid(format!("`{name}` has no node `{node}`"));
+        return Err(problem.suggest(node, builder.nodes.iter().map(|it| &*it.name)).into());
+    };
+    if builder.nodes.len() == 1 {
+        let problem = Problem::invalid(format!("`{node}` is the only node of `{name}`"));
+        return Err(problem.hint(format!("remove the builder with `vbake rm {name}`")).into());
+    }
+    builder.nodes.remove(position);
+    saved.save(&builder)
 }

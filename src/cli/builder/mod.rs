@@ -1,125 +1,204 @@
-//! `vbake builder`: making, listing and removing builders, which buildx can use too.
+//! The commands that manage builders, on the files that buildx keeps them in.
 
+mod cache;
 mod create;
+mod format;
+mod inspect;
+mod list;
+mod remove;
+mod state;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 
-use self::create::Create;
-use crate::engine::builder::{Builder, SavedBuilder, SavedBuilders, driver};
+pub use self::list::Layout;
+use super::flags::as_in_buildx;
+use crate::engine::builder::{Builder, Node, SavedBuilders, Scope, driver};
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::registry::Platform;
-use crate::ui;
+use crate::units;
 
-const STATUS_DEADLINE: Duration = Duration::from_secs(20);
-
-#[derive(Subcommand)]
-#[command(after_help = "Examples:
+pub const EXAMPLES: &str = "Examples:
   vbake builder create --name ci --use
   vbake builder ls
-  vbake builder rm ci")]
+  vbake builder rm ci";
+
+#[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Save a builder, or add a node to one, and print its name
-    Create(Create),
+    Create(create::Args),
+    /// Build with a builder from now on
+    Use(Use),
     /// List the builders and their nodes
-    #[command(after_help = "A `*` marks the one in use.\n\nExample:\n  vbake builder ls")]
-    Ls,
+    Ls(list::Args),
+    /// Show a builder, and perhaps start it
+    Inspect(inspect::Args),
+    /// Stop a builder's containers
+    Stop(Stop),
     /// Remove builders, with the containers that were made for them
-    Rm(Remove),
+    Rm(remove::Args),
+    /// Show what a builder's layer cache holds
+    Du(cache::Usage),
+    /// Remove layers from a builder's cache
+    Prune(cache::Prune),
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  vbake builder rm --keep-state ci")]
-pub struct Remove {
-    /// The builders [default: the one in use]
-    #[arg(value_name = "NAME")]
-    names: Vec<String>,
-    /// Keep the volume that holds the build cache
-    #[arg(long)]
-    keep_state: bool,
-    /// Leave the containers running
-    #[arg(long)]
-    keep_daemon: bool,
-    /// Forget a builder even if its containers cannot be removed
-    #[arg(short, long)]
-    force: bool,
+#[group(skip)]
+struct Flag {
+    /// The builder [default: the one in use] [env: BUILDX_BUILDER]
+    #[arg(long, value_name = "NAME")]
+    builder: Option<String>,
 }
 
-pub fn run(command: Command, environment: &Environment) -> Result<ExitCode> {
+#[derive(clap::Args)]
+#[group(skip)]
+struct Named {
+    /// The builder, in place of `--builder`
+    name: Option<String>,
+    #[command(flatten)]
+    flag: Flag,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct Timeout {
+    /// How long to wait for a builder's status; `0` is for ever
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_timeout)]
+    timeout: Duration,
+}
+
+#[derive(clap::Args)]
+#[command(mut_args(as_in_buildx), after_help = "Example:\n  vbake use ci")]
+pub struct Use {
+    #[command(flatten)]
+    named: Named,
+    /// Also in other Docker contexts
+    #[arg(long)]
+    global: bool,
+    /// Whenever this Docker context is in use
+    #[arg(long)]
+    default: bool,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vbake stop ci")]
+pub struct Stop {
+    #[command(flatten)]
+    named: Named,
+}
+
+/// The saved builders, and that of the engine which Docker would use.
+struct Builders<'a> {
+    engine: Endpoint,
+    saved: SavedBuilders,
+    environment: &'a Environment,
+}
+
+pub fn run(command: Command, layout: Layout, environment: &Environment) -> Result<ExitCode> {
     super::block_on(async {
-        let engine = Endpoint::resolve(None, environment)?;
+        let (engine, saved) =
+            (Endpoint::resolve(None, environment)?, SavedBuilders::new(environment));
+        let builders = Builders { engine, saved, environment };
         match command {
-            Command::Create(create) => create.run(&engine, environment).await?,
-            Command::Ls => list(&engine, environment).await?,
-            Command::Rm(remove) => remove.run(&engine, environment).await?,
+            Command::Create(args) => args.run(&builders).await?,
+            Command::Use(args) => args.run(&builders)?,
+            Command::Ls(args) => args.run(layout, &builders).await?,
+            Command::Inspect(args) => args.run(&builders).await?,
+            Command::Stop(args) => {
+                try_join_all(builders.builder(args.named.get())?.nodes.iter().map(Node::stop))
+                    .await?;
+            }
+            Command::Rm(args) => args.run(&builders).await?,
+            Command::Du(args) => args.run(&builders).await?,
+            Command::Prune(args) => args.run(&builders).await?,
         }
         Ok(ExitCode::SUCCESS)
     })
 }
 
-async fn list(engine: &Endpoint, environment: &Environment) -> Result<()> {
-    let in_use = Builder::resolve(None, engine, environment).map(|builder| builder.name).ok();
-    let mut builders = Vec::new();
-    let saved = SavedBuilders::new(environment).names();
-    for name in saved.into_iter().chain(Endpoint::contexts(environment)) {
-        match Builder::resolve(Some(&name), engine, environment) {
-            Ok(builder) => builders.push(builder),
-            Err(error) => ui::warning(&Problem::failed(format!("`{name}`: {error:#}"))),
+impl Command {
+    /// Whether it concerns a builder whose driver only buildx has.
+    pub fn needs_other_driver(&self, environment: &Environment) -> bool {
+        let needs = |name: Option<&str>| Builder::needs_other_driver(name, environment);
+        let any = |names: &[String]| names.iter().any(|name| needs(Some(name)));
+        match self {
+            Self::Create(args) => {
+                args.driver.as_deref().is_some_and(|name| !driver::ALL.contains(&name))
+                    || any(args.name.as_slice())
+            }
+            Self::Use(_) => false,
+            Self::Ls(_) => any(&SavedBuilders::new(environment).names()),
+            Self::Inspect(inspect::Args { named, .. }) | Self::Stop(Stop { named }) => {
+                needs(named.get())
+            }
+            Self::Rm(args) if !args.names.is_empty() => any(&args.names),
+            Self::Rm(remove::Args { flag, .. })
+            | Self::Du(cache::Usage { flag, .. })
+            | Self::Prune(cache::Prune { flag, .. }) => needs(flag.builder.as_deref()),
         }
     }
-    let nodes = builders.iter().flat_map(|builder| builder.nodes.iter().map(move |n| (builder, n)));
-    let rows = nodes.map(async |(builder, node)| {
-        let mark = if in_use.as_ref() == Some(&builder.name) { "*" } else { "" };
-        let status = tokio::time::timeout(STATUS_DEADLINE, node.status()).await;
-        let platforms: Vec<_> = node.platforms.iter().map(Platform::to_string).collect();
-        vec![
-            format!("{}{mark}", builder.name),
-            builder.driver.clone(),
-            node.name.clone(),
-            node.address.clone(),
-            status.ok().and_then(Result::ok).unwrap_or("unreachable").to_owned(),
-            platforms.join(","),
-        ]
-    });
-    let headings = ["NAME", "DRIVER", "NODE", "ENDPOINT", "STATUS", "PLATFORMS"];
-    ui::print(ui::table(&headings, join_all(rows).await))
 }
 
-impl Remove {
-    async fn run(self, engine: &Endpoint, environment: &Environment) -> Result<()> {
-        let saved = SavedBuilders::new(environment);
-        let names = match &self.names[..] {
-            [] => vec![Builder::resolve(None, engine, environment)?.name],
-            named => named.to_vec(),
-        };
-        for name in names {
-            if Endpoint::contexts(environment).contains(&name) {
-                let message =
-                    format!("`{name}` is a Docker engine's own builder, and stays with it");
-                return Err(Problem::invalid(message).into());
-            }
-            let builder = saved.find(&name)?.ok_or_else(|| saved.missing(&name))?;
-            match self.remove_daemons(&builder, environment).await {
-                Err(error) if self.force => ui::warning(&Problem::failed(format!("{error:#}"))),
-                outcome => outcome?,
-            }
-            let _lock = saved.lock()?;
-            saved.remove(&name)?;
-        }
-        Ok(())
+impl Named {
+    fn get(&self) -> Option<&str> {
+        self.name.as_deref().or(self.flag.builder.as_deref())
     }
+}
 
-    async fn remove_daemons(&self, saved: &SavedBuilder, environment: &Environment) -> Result<()> {
-        if !self.keep_daemon && saved.driver != driver::REMOTE {
-            let builder = Builder::of_saved(saved, environment)?;
-            try_join_all(builder.nodes.iter().map(|node| node.remove(self.keep_state))).await?;
+impl Use {
+    fn run(&self, builders: &Builders) -> Result<()> {
+        let Builders { engine, saved, environment } = builders;
+        let name = self.named.get().or(environment.non_empty("BUILDX_BUILDER"));
+        let name = name.ok_or_else(|| Problem::invalid("name the builder to use"))?;
+        let _lock = saved.lock()?;
+        if let Some(builder) = saved.find(name)? {
+            let scope = Scope { is_global: self.global, is_default: self.default };
+            saved.choose(&builder.name, engine, scope)
+        } else if name == engine.context() {
+            saved.choose("", engine, Scope::default())
+        } else if Endpoint::contexts(environment).iter().any(|context| context == name) {
+            let problem = Problem::invalid(format!("`{name}` is another Docker context's builder"));
+            Err(problem.hint(format!("run `docker context use {name}`")).into())
+        } else {
+            Err(saved.missing(name).into())
         }
-        Ok(())
+    }
+}
+
+impl Builders<'_> {
+    fn builder(&self, name: Option<&str>) -> Result<Builder> {
+        Builder::resolve(name, &self.engine, self.environment)
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, Problem> {
+    let timeout = if text == "0" { Duration::ZERO } else { units::parse_duration(text)? };
+    Ok(if timeout.is_zero() { Duration::MAX } else { timeout })
+}
+
+impl Timeout {
+    /// Starts the builder's daemons. A remote one that is still starting is waited for.
+    async fn bootstrap(&self, builder: &Builder) -> Result<()> {
+        let start = async |node: &Node| {
+            let began = std::time::Instant::now();
+            loop {
+                match node.bootstrap().await {
+                    Err(_)
+                        if builder.driver == driver::REMOTE && began.elapsed() < self.timeout =>
+                    {
+                        tokio::time::sleep(Duration::from_millis(250)).await;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        };
+        try_join_all(builder.nodes.iter().map(start)).await.map(drop)
     }
 }

@@ -30,7 +30,7 @@ use crate::network::ErrorClass::{self, AlreadyDone, NotFound};
 use crate::registry::{Keychain, Reference};
 use crate::units::parse_size;
 
-const USUAL_IMAGE: &str = "moby/buildkit:buildx-stable-1";
+const DEFAULT_IMAGE: &str = "moby/buildkit:buildx-stable-1";
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Daemon {
@@ -38,11 +38,11 @@ pub struct Daemon {
     docker: Docker,
     name: String,
     /// How to make the container, if that is our job.
-    recipe: Option<Recipe>,
+    spec: Option<Spec>,
     started: OnceCell<()>,
 }
 
-struct Recipe {
+struct Spec {
     image: Reference,
     container: ContainerCreateBody,
     files: BTreeMap<String, String>,
@@ -52,22 +52,21 @@ struct Recipe {
 impl Daemon {
     pub fn existing(engine: Endpoint, name: &str) -> Self {
         let (docker, name) = (engine.docker(), name.to_owned());
-        Self { engine, docker, name, recipe: None, started: OnceCell::new() }
+        Self { engine, docker, name, spec: None, started: OnceCell::new() }
     }
 
     pub fn managed(engine: Endpoint, node: &SavedNode, keychain: Keychain) -> Result<Self> {
         let name = format!("buildx_buildkit_{}", node.name);
-        let image = node.options.get("image").map_or(USUAL_IMAGE, String::as_str);
+        let image = node.options.get("image").map_or(DEFAULT_IMAGE, String::as_str);
         let container = serde_json::from_value(describe(&name, image, node)?)
             .map_err(|error| Problem::invalid(format!("a driver option is wrong: {error}")))?;
-        let recipe =
-            Recipe { image: image.parse()?, container, files: node.files.clone(), keychain };
-        Ok(Self { recipe: Some(recipe), ..Self::existing(engine, &name) })
+        let spec = Spec { image: image.parse()?, container, files: node.files.clone(), keychain };
+        Ok(Self { spec: Some(spec), ..Self::existing(engine, &name) })
     }
 
     pub async fn dial(&self) -> Result<Stream> {
-        if let Some(recipe) = &self.recipe {
-            let starting = self.started.get_or_try_init(|| self.start(recipe));
+        if let Some(spec) = &self.spec {
+            let starting = self.started.get_or_try_init(|| self.start(spec));
             starting.await.with_context(|| format!("cannot start `{}`", self.name))?;
         }
         let stream = self.attach().await.map_err(|error| self.engine.explain(error));
@@ -78,7 +77,7 @@ impl Daemon {
 
     pub async fn status(&self) -> Result<&'static str> {
         let found =
-            self.tolerating(NotFound, self.docker.inspect_container(&self.name, None).await)?;
+            self.allow(NotFound, self.docker.inspect_container(&self.name, None).await)?;
         Ok(match found.map(|container| container.state?.running) {
             Some(Some(true)) => "running",
             Some(_) => "stopped",
@@ -86,32 +85,39 @@ impl Daemon {
         })
     }
 
-    pub async fn remove(&self, keep_state: bool) -> Result<()> {
-        if self.recipe.is_none() {
-            return Ok(());
-        }
-        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        self.tolerating(NotFound, self.docker.remove_container(&self.name, Some(options)).await)?;
-        if !keep_state {
-            let (volume, options) = (format!("{}_state", self.name), None::<RemoveVolumeOptions>);
-            self.tolerating(NotFound, self.docker.remove_volume(&volume, options).await)?;
+    pub async fn stop(&self) -> Result<()> {
+        if self.spec.is_some() && self.status().await? == "running" {
+            self.allow(AlreadyDone, self.docker.stop_container(&self.name, None).await)?;
         }
         Ok(())
     }
 
-    async fn start(&self, recipe: &Recipe) -> Result<()> {
+    pub async fn remove(&self, keep_state: bool) -> Result<()> {
+        if self.spec.is_none() {
+            return Ok(());
+        }
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        self.allow(NotFound, self.docker.remove_container(&self.name, Some(options)).await)?;
+        if !keep_state {
+            let (volume, options) = (format!("{}_state", self.name), None::<RemoveVolumeOptions>);
+            self.allow(NotFound, self.docker.remove_volume(&volume, options).await)?;
+        }
+        Ok(())
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<()> {
         let status = self.status().await?;
         if status == "inactive" {
-            self.create(recipe).await?;
+            self.create(spec).await?;
         }
         if status != "running" {
-            self.tolerating(AlreadyDone, self.docker.start_container(&self.name, None).await)?;
+            self.allow(AlreadyDone, self.docker.start_container(&self.name, None).await)?;
         }
         // Another process may have started it a moment ago, so it is asked in any case.
         let deadline = Instant::now() + START_DEADLINE;
         loop {
-            let greeting = async { remote::greet(self.attach().await?).await };
-            if let Ok(Ok(())) = tokio::time::timeout_at(deadline, greeting).await {
+            let check = async { remote::check_http2(self.attach().await?).await };
+            if let Ok(Ok(())) = tokio::time::timeout_at(deadline, check).await {
                 return Ok(());
             }
             if Instant::now() >= deadline || self.has_exited().await? {
@@ -128,28 +134,28 @@ impl Daemon {
         Ok(state.running != Some(true) || state.restarting == Some(true))
     }
 
-    async fn create(&self, recipe: &Recipe) -> Result<()> {
-        self.pull(recipe).await?;
+    async fn create(&self, spec: &Spec) -> Result<()> {
+        self.pull(spec).await?;
         let options =
             CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
-        let created = self.docker.create_container(Some(options), recipe.container.clone()).await;
-        if self.tolerating(AlreadyDone, created)?.is_some() && !recipe.files.is_empty() {
+        let created = self.docker.create_container(Some(options), spec.container.clone()).await;
+        if self.allow(AlreadyDone, created)?.is_some() && !spec.files.is_empty() {
             let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-            let archive = body_full(archive(&recipe.files)?.into());
+            let archive = body_full(archive(&spec.files)?.into());
             let uploaded = self.docker.upload_to_container(&self.name, Some(options), archive);
             uploaded.await.map_err(|error| self.engine.explain(error))?;
         }
         Ok(())
     }
 
-    /// The usual tag moves, so it is pulled afresh. A copy that is there will do if that fails.
-    async fn pull(&self, recipe: &Recipe) -> Result<()> {
-        let image = recipe.image.clone().or_latest().to_string();
+    /// The default tag moves, so it is pulled afresh. A copy that is there will do if that fails.
+    async fn pull(&self, spec: &Spec) -> Result<()> {
+        let image = spec.image.clone().or_latest().to_string();
         let present = self.docker.inspect_image(&image).await.is_ok();
-        if present && recipe.container.image.as_deref() != Some(USUAL_IMAGE) {
+        if present && spec.container.image.as_deref() != Some(DEFAULT_IMAGE) {
             return Ok(());
         }
-        let login = recipe.keychain.for_engine(&recipe.image.registry).await?;
+        let login = spec.keychain.for_engine(&spec.image.registry).await?;
         let options = CreateImageOptions { from_image: Some(image.clone()), ..Default::default() };
         let progress = self.docker.create_image(Some(options), None, Some(login));
         match progress.try_for_each(|_| future::ok(())).await {
@@ -187,7 +193,7 @@ impl Daemon {
         lines.iter().flatten().map(|line| format!("\n{}", line.to_string().trim())).collect()
     }
 
-    fn tolerating<T>(
+    fn allow<T>(
         &self,
         class: ErrorClass,
         outcome: Result<T, DockerError>,

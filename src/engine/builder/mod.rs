@@ -11,7 +11,7 @@ use anyhow::Result;
 
 pub use self::config_files::read_config_files;
 use self::container::Daemon;
-pub use self::saved::{SavedBuilder, SavedBuilders, SavedNode};
+pub use self::saved::{BuildSource, SavedBuilder, SavedBuilders, SavedNode, Scope};
 use super::endpoint::{ApiVersion, Endpoint, Protocol, Stream, Transport};
 use crate::environment::Environment;
 use crate::error::Problem;
@@ -24,6 +24,7 @@ pub mod driver {
     pub const DOCKER: &str = "docker";
     pub const CONTAINER: &str = "docker-container";
     pub const REMOTE: &str = "remote";
+    pub const ALL: [&str; 3] = [DOCKER, CONTAINER, REMOTE];
 }
 
 pub struct Builder {
@@ -64,8 +65,7 @@ impl Builder {
         environment: &Environment,
     ) -> Result<Self> {
         let saved = SavedBuilders::new(environment);
-        let name = name.filter(|name| !name.is_empty());
-        let Some(name) = name.or(environment.non_empty("BUILDX_BUILDER")) else {
+        let Some(name) = given_name(name, environment) else {
             return match saved.in_use(engine)? {
                 Some(builder) => Self::of_saved(&builder, environment),
                 None => Ok(Self::of_engine(engine)),
@@ -88,6 +88,16 @@ impl Builder {
             return Ok(Self::of_engine(&Endpoint::of_context(name, environment)?));
         }
         Err(saved.missing(name).into())
+    }
+
+    /// Whether [`Self::resolve`] would come to a saved builder with a driver that vbake lacks.
+    pub fn needs_other_driver(name: Option<&str>, environment: &Environment) -> bool {
+        let saved = SavedBuilders::new(environment);
+        let found = match given_name(name, environment) {
+            Some(name) => saved.find(name),
+            None => Endpoint::resolve(None, environment).and_then(|engine| saved.in_use(&engine)),
+        };
+        found.ok().flatten().is_some_and(|builder| !driver::ALL.contains(&&*builder.driver))
     }
 
     /// The BuildKit inside a Docker engine.
@@ -118,6 +128,10 @@ impl Builder {
     }
 }
 
+fn given_name<'a>(flag: Option<&'a str>, environment: &'a Environment) -> Option<&'a str> {
+    flag.filter(|name| !name.is_empty()).or(environment.non_empty("BUILDX_BUILDER"))
+}
+
 impl Node {
     fn of_saved(
         builder: &SavedBuilder,
@@ -130,6 +144,10 @@ impl Node {
                 let engine = Endpoint::resolve(Some(&saved.endpoint), environment)?;
                 let daemon = Daemon::managed(engine, saved, Keychain::new(environment))?;
                 Route::Container(Arc::new(daemon))
+            }
+            driver::DOCKER => {
+                let problem = Problem::invalid("a builder cannot be made with the driver `docker`");
+                return Err(problem.hint("each Docker context is such a builder already").into());
             }
             other => {
                 let message =
@@ -184,8 +202,8 @@ impl Node {
 
     /// Starts the daemon if that is our job, and waits until it answers.
     pub async fn bootstrap(&self) -> Result<()> {
-        let greeting = remote::greet(self.dial().await?).await;
-        Ok(greeting.map_err(|cause| {
+        let checked = remote::check_http2(self.dial().await?).await;
+        Ok(checked.map_err(|cause| {
             Problem::unreachable(format!("no buildkitd answers at {}: {cause}", self.address))
         })?)
     }
@@ -196,6 +214,14 @@ impl Node {
             Route::Container(daemon) => daemon.status().await,
             Route::Engine(engine) => Ok(engine.ping().await.map(|_| "running")?),
             Route::Direct(_) => self.bootstrap().await.map(|()| "running"),
+        }
+    }
+
+    /// Stops the container that was made for it, if one was.
+    pub async fn stop(&self) -> Result<()> {
+        match &self.route {
+            Route::Container(daemon) => daemon.stop().await,
+            Route::Engine(_) | Route::Direct(_) => Ok(()),
         }
     }
 

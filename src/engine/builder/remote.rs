@@ -13,7 +13,7 @@ use crate::environment::Environment;
 use crate::error::Problem;
 
 const OPTIONS: [&str; 5] = ["cacert", "cert", "default-load", "key", "servername"];
-const USUAL_PORT: u16 = 1234;
+const DEFAULT_PORT: u16 = 1234;
 
 pub fn route(node: &SavedNode, environment: &Environment) -> Result<Route> {
     if let Some(key) = node.options.keys().find(|key| !OPTIONS.contains(&key.as_str())) {
@@ -33,7 +33,7 @@ pub fn route(node: &SavedNode, environment: &Environment) -> Result<Route> {
     };
     let transport = match scheme {
         "unix" => Transport::Unix(rest.into()),
-        "tcp" => Transport::tcp(rest, USUAL_PORT, tls(node)?)?,
+        "tcp" => Transport::tcp(rest, DEFAULT_PORT, tls(node)?)?,
         "ssh" => Transport::ssh(address, "buildctl", "--addr", &["dial-stdio"])?,
         "docker-container" => {
             let engine = Endpoint::resolve(parameter("context").as_deref(), environment)?;
@@ -68,7 +68,7 @@ fn tls(node: &SavedNode) -> Result<Option<Tls>> {
 }
 
 /// Checks that an HTTP/2 server is at the other end: it must open with its settings.
-pub async fn greet(mut stream: Stream) -> Result<()> {
+pub async fn check_http2(mut stream: Stream) -> Result<()> {
     const SETTINGS: u8 = 4;
     stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await?;
     stream.flush().await?;

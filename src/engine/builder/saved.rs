@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::atomic::Draft;
+use crate::atomic::{self, Draft};
 use crate::digest::Digest;
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
@@ -50,6 +50,24 @@ struct InUse {
     global: bool,
 }
 
+/// What a build was made from. The Dockerfile is `-` if it is no file.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct BuildSource {
+    pub target: String,
+    pub local_path: String,
+    pub dockerfile_path: String,
+}
+
+/// Where the choice of a builder holds, beyond the present Docker context and until the next.
+#[derive(Default)]
+pub struct Scope {
+    /// In every context.
+    pub is_global: bool,
+    /// Also after a builder was chosen in another.
+    pub is_default: bool,
+}
+
 impl SavedBuilder {
     pub fn new(name: &str, driver: &str, nodes: Vec<SavedNode>) -> Self {
         Self { name: name.into(), driver: driver.into(), nodes, dynamic: false }
@@ -73,8 +91,8 @@ pub struct SavedBuilders {
 impl SavedBuilders {
     pub fn new(environment: &Environment) -> Self {
         let named = environment.non_empty("BUILDX_CONFIG").map(PathBuf::from);
-        let usual = || environment.docker_config_dir().unwrap_or(".docker".into()).join("buildx");
-        Self { folder: named.unwrap_or_else(usual) }
+        let default = || environment.docker_config_dir().unwrap_or(".docker".into()).join("buildx");
+        Self { folder: named.unwrap_or_else(default) }
     }
 
     /// Keeps other programs from changing the builders until the result is dropped.
@@ -112,23 +130,39 @@ impl SavedBuilders {
         if !chosen.name.is_empty() && (chosen.global || chosen.key == engine.handle()) {
             return self.find(&chosen.name);
         }
-        let default = format!("defaults/{}", &Digest::of(engine.handle()).to_string()[..20]);
-        self.read(&default)?.map_or(Ok(None), |name| self.find(&String::from_utf8_lossy(&name)))
+        self.read(&default_of(engine))?
+            .map_or(Ok(None), |name| self.find(&String::from_utf8_lossy(&name)))
     }
 
-    pub fn choose(&self, name: &str, engine: &Endpoint) -> Result<()> {
-        let chosen = InUse { key: engine.handle().into(), name: name.into(), global: false };
-        self.write_json("current", &chosen)
+    /// An empty `name` stands for the engine's own builder.
+    pub fn choose(&self, name: &str, engine: &Endpoint, scope: Scope) -> Result<()> {
+        let (key, global) = (engine.handle().into(), scope.is_global);
+        self.write_json("current", &InUse { key, name: name.into(), global })?;
+        let default = self.folder.join(default_of(engine));
+        if scope.is_default {
+            atomic::write(&default, name)?;
+        } else if default.exists() {
+            fs_err::remove_file(default)?;
+        }
+        Ok(())
     }
 
     pub fn save(&self, builder: &SavedBuilder) -> Result<()> {
         self.write_json(&format!("instances/{}", builder.name), builder)
     }
 
+    /// `reference` is `BUILDER/NODE/ID`. A builder that is only an address has no records.
+    pub fn record(&self, reference: &str, source: &BuildSource) -> Result<()> {
+        if reference.contains("://") {
+            return Ok(());
+        }
+        self.write_json(&format!("refs/{reference}"), source)
+    }
+
     pub fn remove(&self, name: &str) -> Result<()> {
         let name = SavedBuilder::checked_name(name)?;
         fs_err::remove_file(self.folder.join("instances").join(&name))?;
-        // Only buildx writes these.
+        // These may not be there.
         let _ = fs_err::remove_file(self.folder.join("activity").join(&name));
         let _ = fs_err::remove_dir_all(self.folder.join("refs").join(&name));
         match self.read_json::<InUse>("current")? {
@@ -163,6 +197,10 @@ impl SavedBuilders {
         draft.file().write_all(&serde_json::to_vec(value)?)?;
         draft.publish()
     }
+}
+
+fn default_of(engine: &Endpoint) -> String {
+    format!("defaults/{}", &Digest::of(engine.handle()).to_string()[..20])
 }
 
 /// Go writes an empty list or map as `null`.

@@ -10,7 +10,7 @@ use crate::error::{Fault, Problem};
 use crate::fleet::Fleet;
 use crate::schedule::{Demand, Reservation, Resources};
 use crate::steps::step::Step;
-use crate::steps::target::LazyImage;
+use crate::buildx::LazyImage;
 use crate::units;
 
 /// How often work that was cut off starts again on a host that still answers.

@@ -1,5 +1,6 @@
 //! All that reaches another machine: engines, clusters, builders and registries.
 
+mod actions;
 mod builders;
 mod endpoints;
 mod gateway;

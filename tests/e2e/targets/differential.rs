@@ -127,7 +127,7 @@ fn links_are_followed_as_buildx_follows_them() {
 }
 
 /// Metadata without what differs between any two builds.
-fn steady(mut value: Value) -> Value {
+pub fn steady(mut value: Value) -> Value {
     if let Some(fields) = value.as_object_mut() {
         fields
             .retain(|key, _| !key.starts_with("local-sessionid") && !key.starts_with("sharedkey"));

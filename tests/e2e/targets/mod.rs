@@ -8,6 +8,7 @@ mod differential;
 mod frontends;
 mod logs;
 mod outputs;
+mod plugin;
 mod registries;
 mod remote;
 mod scheduling;
