@@ -1,4 +1,4 @@
-"""`vbake bake` against `docker buildx bake`, with the same features on both sides."""
+"""`bake` and `build` against those of buildx, with the same features on both sides."""
 
 import os
 import random
@@ -49,6 +49,11 @@ def warm(bench: Bench, engine: str, host: str, goals: tuple[float, float, float]
         theirs = bench.buildx("bake --progress plain", folder, DOCKER_HOST=host, SIDE="theirs")
         runs = 31 if folder == one else 7
         bench.compare(f"{engine}, warm, {name}", ours, theirs, at_least=goal, runs=runs)
+
+    build = f"build --progress plain --build-arg N=0 . -t {IMAGE}"
+    ours = bench.vbake(f"{build}:ours0", one, DOCKER_HOST=host)
+    theirs = bench.buildx(f"{build}:theirs0", one, DOCKER_HOST=host)
+    bench.compare(f"{engine}, warm, build", ours, theirs, at_least=1, runs=31)
 
 
 def project(bench: Bench, count: int) -> Path:
