@@ -145,7 +145,9 @@ impl<'a> Downloader<'a> {
         Ok(match status {
             StatusCode::OK => self.receive(url, response, open()?).await?.map(Some),
             StatusCode::NOT_MODIFIED if etag.is_some() => Ok(None),
-            _ if ErrorClass::of_status(status).is_worth_retrying() => Err(Failure::Transient(problem, Some(Box::new(response)))),
+            _ if ErrorClass::of_status(status).is_worth_retrying() => {
+                Err(Failure::Transient(problem, Some(Box::new(response))))
+            }
             _ => Err(Failure::Permanent(problem)),
         })
     }

@@ -177,7 +177,7 @@ impl<T: Field> Field for Vec<T> {
 
     fn blank() -> Value {
         match T::REPEATS {
-            Repeats::OnResolved => Value::Null(Type::List(Type::String.into())),
+            Repeats::Keep => Value::Null(Type::List(Type::String.into())),
             _ => Value::tuple(Vec::new()),
         }
     }

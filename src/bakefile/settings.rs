@@ -163,7 +163,7 @@ impl Setting {
     fn drop_repeats(&mut self, budget: &Budget) -> Parsed<()> {
         let Some(items) = self.value.items() else { return Ok(()) };
         let kept = match self.spec.repeats {
-            Repeats::OnResolved => return Ok(()),
+            Repeats::Keep => return Ok(()),
             Repeats::Drop => {
                 let mut seen = HashSet::from([Some("")]);
                 items.iter().filter(|item| seen.insert(item.as_str())).cloned().collect()

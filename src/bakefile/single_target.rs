@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::catalog::{Catalog, Step};
-use super::field::{Outcome, within};
+use super::catalog::{Catalog, MergedBlock};
+use super::field::{Parsed, within};
 use super::load::Context;
 use super::settings::{Setting, Settings, text_at};
 use super::{Bakefile, Kind, Request, Warned};
@@ -52,9 +52,9 @@ impl SingleTarget {
         }
         settings.set("output", Value::tuple(self.outputs(settings.items("output"))));
         let file = Arc::new(SourceFile { name: Self::NAME.into(), text: String::new() });
-        let step = Step { settings, matrix: None, place: Place { file, range: 0..0 } };
+        let block = MergedBlock { settings, matrix: None, place: Place { file, range: 0..0 } };
         let mut catalog = Catalog::default();
-        catalog.merge(&Self::NAME.into(), step, context)?;
+        catalog.merge(&Self::NAME.into(), block, context)?;
         Ok(catalog)
     }
 

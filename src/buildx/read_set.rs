@@ -177,7 +177,8 @@ async fn base(
         String::from_utf8_lossy(&resolved.inputs.dockerfile.text),
         serde_json::to_string(&*resolved.target)?,
     );
-    if found.map(|digest| digest.to_string())
+    if found
+        .map(|digest| digest.to_string())
         .is_some_and(|hex| written.0.contains(&hex) || written.1.contains(&hex))
     {
         return Ok(Vec::new());

@@ -8,12 +8,12 @@ use serde_json::{Map, Value, json};
 
 use super::{block_on, definition, session};
 use crate::bakefile::{self, Bakefile, Body, Fallback, Location, switch};
+use crate::buildx::{Answer, Fetched, Results, Settings, fetch_definition};
 use crate::engine::builder::{BuildSource, SavedBuilders};
 use crate::engine::endpoint::Endpoint;
 use crate::environment::Environment;
 use crate::error::Problem;
 use crate::files::clean_path;
-use crate::buildx::{Answer, Fetched, Results, Settings, fetch_definition};
 use crate::{atomic, ui};
 
 /// Loads the definition, through the builder if the command line starts with an address.

@@ -23,7 +23,7 @@ impl Template {
 
     /// Runs it over data whose keys are the names of its fields.
     pub fn render_json(&self, data: &Json) -> Result<String, Problem> {
-        self.render(Value::new(data, &super::shape::Shape::Any))
+        self.render(Value::new(data, &super::go_type::GoType::Any))
     }
 
     pub(super) fn render(&self, data: Value<'_>) -> Result<String, Problem> {

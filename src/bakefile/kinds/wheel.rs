@@ -146,7 +146,7 @@ impl Field for Select {
 }
 
 impl Field for Split {
-    fn read(value: &Value) -> Outcome<Self> {
+    fn read(value: &Value) -> Parsed<Self> {
         choice(value, &[("gpu", Self::Gpu)])
     }
 }

@@ -15,9 +15,9 @@ use super::bake::{self, Defaults};
 use super::flags::non_empty;
 use super::targets;
 use crate::bakefile::{Bakefile, Body, SingleTarget};
+use crate::buildx::{Results, Settings};
 use crate::environment::Environment;
 use crate::error::Problem;
-use crate::buildx::{Results, Settings};
 use crate::{atomic, ui};
 
 pub fn run(args: &Args, environment: &Environment) -> Result<ExitCode> {

@@ -76,8 +76,7 @@ impl Daemon {
     }
 
     pub async fn status(&self) -> Result<&'static str> {
-        let found =
-            self.allow(NotFound, self.docker.inspect_container(&self.name, None).await)?;
+        let found = self.allow(NotFound, self.docker.inspect_container(&self.name, None).await)?;
         Ok(match found.map(|container| container.state?.running) {
             Some(Some(true)) => "running",
             Some(_) => "stopped",
@@ -193,11 +192,7 @@ impl Daemon {
         lines.iter().flatten().map(|line| format!("\n{}", line.to_string().trim())).collect()
     }
 
-    fn allow<T>(
-        &self,
-        class: ErrorClass,
-        outcome: Result<T, DockerError>,
-    ) -> Result<Option<T>> {
+    fn allow<T>(&self, class: ErrorClass, outcome: Result<T, DockerError>) -> Result<Option<T>> {
         match outcome {
             Err(error) if ErrorClass::of_docker(&error) == class => Ok(None),
             outcome => Ok(Some(outcome.map_err(|error| self.engine.explain(error))?)),

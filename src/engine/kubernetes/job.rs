@@ -1,6 +1,5 @@
 //! The life of one Kubernetes Job: made, watched until its pod runs and afterwards, and deleted.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -66,7 +65,7 @@ impl SubmittedJob {
                 PodState::NoPod => (None, false),
             };
             // While other pods of this run hold the resources, waiting for them is only queueing.
-            if has_node || Arc::strong_count(&*self.cluster.occupancy) > 1 {
+            if has_node || !self.cluster.placed_pods.is_empty() {
                 blocked_since = Instant::now();
             }
             if !has_node {
@@ -134,7 +133,7 @@ async fn follow(
     job: &str,
     state: &watch::Sender<PodState>,
 ) -> Result<(), Problem> {
-    let mut occupancy = None;
+    let mut _token = None;
     loop {
         let has_had_pod = !matches!(*state.borrow(), PodState::NoPod);
         let mut changes = match changes(cluster, job, has_had_pod).await {
@@ -145,10 +144,7 @@ async fn follow(
         while let Some((now, has_node)) = changes.next().await {
             let is_working =
                 has_node && matches!(now, PodState::Starting(_) | PodState::Running(_));
-            drop(std::mem::replace(
-                &mut occupancy,
-                is_working.then(|| Arc::clone(&*cluster.occupancy)),
-            ));
+            _token = is_working.then(|| cluster.placed_pods.token());
             let is_final = now.is_final();
             state.send_replace(now);
             if is_final {

@@ -49,8 +49,8 @@ pub struct Cluster {
     registries: registry::Client,
     deadline: Duration,
     cleanups: TaskTracker,
-    /// The inner one is cloned for each pod that is on a node, and so counts them.
-    occupancy: Arc<Arc<()>>,
+    /// Each pod that is on a node holds a token.
+    placed_pods: TaskTracker,
 }
 
 impl Cluster {
@@ -63,7 +63,7 @@ impl Cluster {
             settings: Arc::new(settings),
             deadline,
             cleanups: TaskTracker::new(),
-            occupancy: Arc::default(),
+            placed_pods: TaskTracker::new(),
         })
     }
 

@@ -101,7 +101,7 @@ impl Download {
             }
         }
         let Self { process, held, stderr } = download;
-        let ended = Captured { code: process.exit.await?, stdout: Vec::new(), stderr: stderr };
+        let ended = Captured { code: process.exit.await?, stdout: Vec::new(), stderr };
         ended.success("pack files in the pod").map_err(needs_tar)?;
         if !held.ends_with(&END_OF_ARCHIVE) {
             return Err(Problem::unreachable("the archive from its pod was cut short").into());

@@ -10,7 +10,7 @@ use crate::error::{Fault, Problem};
 use crate::fleet::Fleet;
 use crate::schedule::{Demand, Reservation, Resources};
 use crate::steps::step::Step;
-use crate::buildx::LazyImage;
+use crate::steps::target::LazyImage;
 use crate::units;
 
 /// How often work that was cut off starts again on a host that still answers.
@@ -132,7 +132,14 @@ impl ContainerRequest {
             .filter(|&host| fleet.hosts()[host].allows_oversubscription())
             .collect();
         let assumed = Resources::new(1.0, self.expected_memory);
-        Ok(Demand { hosts, preferred, oversubscribable, declared: self.declared, assumed })
+        Ok(Demand {
+            hosts,
+            preferred,
+            oversubscribable,
+            declared: self.declared,
+            assumed,
+            default_limit: None,
+        })
     }
 
     async fn start(

@@ -12,7 +12,7 @@ use crate::schedule::Resources;
 use crate::steps::container::{ContainerRequest, ContainerSource};
 use crate::steps::secret;
 use crate::steps::step::{OrSkipped, Step, or_skip};
-use crate::buildx::TargetImage;
+use crate::steps::target::TargetImage;
 
 pub(super) async fn resolve(step: &Step, job: &Job) -> Result<OrSkipped<ContainerRequest>> {
     let platform = job.platform.as_ref().map(ToString::to_string);

@@ -5,7 +5,7 @@ use crate::bakefile::Expansion;
 use crate::error::Problem;
 use crate::files::Tree;
 use crate::steps::job::JobProduct;
-use crate::buildx::TargetProduct;
+use crate::steps::target::TargetProduct;
 
 /// What a step hands to those that depend on it. All its files are in the store.
 pub enum Product {

@@ -15,7 +15,6 @@ use crate::digest::Digest;
 use crate::files::{Node, Tree};
 use crate::steps::container::ContainerSource;
 use crate::steps::job::JobProduct;
-use crate::steps::secret;
 use crate::steps::step::Step;
 
 const HIDDEN: &str = "***";
@@ -88,8 +87,7 @@ fn predicate(step: &Step, wheel: &Wheel, start: Option<Value>) -> Value {
         described["needs"] = json!(BTreeSet::from_iter(needs));
         steps.insert(name, described);
         // A cached step needs no secret, so one may well be absent.
-        let values =
-            declared_secrets.iter().filter_map(|it| secret::read(it, step.environment()).ok());
+        let values = declared_secrets.iter().filter_map(|it| it.value(step.environment()).ok());
         secrets.extend(values.map(|value| String::from_utf8_lossy(&value).trim().to_owned()));
     }
     let mut seen = BTreeSet::new();
