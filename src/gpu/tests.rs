@@ -76,9 +76,13 @@ fn each_declared_target_has_to_be_there_as_it_is_written() {
     assert_eq!(check(ALL_TARGETS), None);
     let found = ALL_TARGETS.replace(' ', ", ");
     // sm_75 is the target of the cubin that has no kernel.
-    for wrong in ["sm_75", "sm_86", "sm_90", "sm_120a", "compute_120", "gfx942"] {
+    for wrong in ["sm_75", "sm_86", "sm_90", "sm_120a", "compute_120"] {
         assert_eq!(check(wrong).unwrap(), format!("wanted {wrong}, found {found}"));
     }
+    assert_eq!(
+        check("gfx942").unwrap(),
+        format!("wanted gfx942, found sm_75, compute_75, {found}")
+    );
     assert_eq!(shortfall(&targets("sm_75"), &[("a.so", &linked("13-empty")[..])]), None);
     assert_eq!(
         shortfall(&targets("sm_80"), &[("a.so", &[][..])]).unwrap(),

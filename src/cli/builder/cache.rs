@@ -30,9 +30,8 @@ pub struct Usage {
     /// `table`, `pretty`, `json`, or a Go template over the fields of the JSON
     #[arg(long)]
     format: Option<String>,
-    /// The same as `--format=pretty`
-    #[arg(long, conflicts_with = "format")]
-    verbose: bool,
+    #[arg(from_global)]
+    verbose: u8,
     #[command(flatten)]
     timeout: Timeout,
 }
@@ -57,9 +56,8 @@ pub struct Prune {
     /// Stop when the disk has this much free
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     min_free_space: Option<u64>,
-    /// Show all that is known of each record
-    #[arg(long)]
-    verbose: bool,
+    #[arg(from_global)]
+    verbose: u8,
     /// Ask nothing
     #[arg(short, long)]
     force: bool,
@@ -78,7 +76,7 @@ impl Usage {
                 || unused_for(record).is_none_or(|it| it > filter.unused_for)
         });
         records.sort_by_key(|record| std::cmp::Reverse(record.size));
-        let format = if self.verbose { "pretty" } else { self.format.as_deref().unwrap_or("") };
+        let format = self.format.as_deref().unwrap_or(if self.verbose > 0 { "pretty" } else { "" });
         ui::print(render(format, &records)?)?;
         if !self.filter.is_empty() || !matches!(format, "" | "table" | "pretty") {
             return Ok(());
@@ -124,7 +122,7 @@ impl Prune {
         let pruning = clients.iter().map(|client| client.prune(request.clone()));
         let removed = try_join_all(pruning).await?.concat();
         if !removed.is_empty() {
-            ui::print(render(if self.verbose { "pretty" } else { "table" }, &removed)?)?;
+            ui::print(render(if self.verbose > 0 { "pretty" } else { "table" }, &removed)?)?;
         }
         ui::print(format!("Total:\t{}\n", total(&removed)))
     }

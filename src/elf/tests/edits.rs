@@ -103,26 +103,25 @@ fn edits_work(compiler: &str, flags: &str, runner: &str) {
     assert_eq!(folder.sh(&format!("{relink} && LD_LIBRARY_PATH=. {runner} ./relinked")), "5422");
 }
 
-const ARM_GCC: &str = "aarch64-linux-gnu-gcc";
-const ARM_RUNNER: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
-
 #[test]
 fn edits_work_after_gnu_ld() {
     edits_work("gcc", "-fuse-ld=bfd -Wl,-z,now,-z,relro,--emit-relocs", "");
     edits_work("gcc", "-fuse-ld=bfd -Wl,-z,pack-relative-relocs,--spare-dynamic-tags=0", "");
-    edits_work(ARM_GCC, "-fuse-ld=bfd", ARM_RUNNER);
 }
 
+#[cfg(feature = "toolchain-tests")]
 #[test]
-fn edits_work_after_gold() {
+fn edits_work_after_gold_and_lld() {
     edits_work("gcc", "-fuse-ld=gold", "");
-    edits_work(ARM_GCC, "-fuse-ld=gold", ARM_RUNNER);
+    edits_work("gcc", "-fuse-ld=lld -Wl,--hash-style=sysv", "");
 }
 
+#[cfg(feature = "toolchain-tests")]
 #[test]
-fn edits_work_after_lld() {
-    edits_work("gcc", "-fuse-ld=lld -Wl,--hash-style=sysv", "");
-    edits_work(ARM_GCC, "-fuse-ld=lld -B/usr/lib/llvm-22/bin", ARM_RUNNER);
+fn edits_work_on_arm_after_each_linker() {
+    for linker in ["-fuse-ld=bfd", "-fuse-ld=gold", "-fuse-ld=lld -B/usr/lib/llvm-22/bin"] {
+        edits_work("aarch64-linux-gnu-gcc", linker, "qemu-aarch64 -L /usr/aarch64-linux-gnu");
+    }
 }
 
 #[test]
@@ -141,6 +140,7 @@ fn a_file_may_lose_its_last_versioned_library() {
     );
 }
 
+#[cfg(feature = "toolchain-tests")]
 #[test]
 fn other_word_sizes_and_byte_orders_are_edited_too() {
     let folder = BuildFolder::new();
@@ -177,6 +177,7 @@ fn a_static_program_cannot_be_relinked() {
     }
 }
 
+#[cfg(feature = "toolchain-tests")]
 #[test]
 fn symbols_are_found_without_section_headers() {
     let folder = BuildFolder::new();

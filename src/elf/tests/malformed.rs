@@ -22,6 +22,7 @@ fn refusal_after(kind: u32, damage: impl Fn(&mut Segment)) -> String {
     folder.refusal("a.so")
 }
 
+#[cfg(feature = "toolchain-tests")]
 #[test]
 fn each_broken_rule_is_named() {
     let past_the_end =
@@ -64,6 +65,7 @@ fn object_files_and_debug_data_are_not_host_code() {
     assert!(folder.inspect("a.o").host.is_none() && folder.inspect("a.debug").host.is_none());
 }
 
+#[cfg(feature = "toolchain-tests")]
 #[test]
 fn only_a_library_with_nothing_in_it_is_empty() {
     let folder = BuildFolder::new();
@@ -85,6 +87,7 @@ fn a_need_for_a_newer_x86_is_seen() {
     assert_eq!((folder.host("any.so").x86_level, folder.host("new.so").x86_level), (None, Some(3)));
 }
 
+#[cfg(feature = "toolchain-tests")]
 #[test]
 fn fuzz_elf() {
     let folder = BuildFolder::new();

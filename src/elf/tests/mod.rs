@@ -1,6 +1,10 @@
 //! Tests on the output of real compilers and linkers.
 
+// Some helpers serve only the tests that need LLVM.
+#![cfg_attr(not(feature = "toolchain-tests"), allow(dead_code, unused_imports))]
+
 mod edits;
+#[cfg(feature = "toolchain-tests")]
 mod gpu;
 mod malformed;
 

@@ -63,6 +63,10 @@ impl Installed {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
+    fn python_tag(&self) -> String {
+        self.run("", "import sys; print('cp%d%d' % sys.version_info[:2])")
+    }
+
     fn choice(&self, variables: &str) -> String {
         self.run(variables, "print(path('a.so').parent.name)")
     }
@@ -154,15 +158,14 @@ fn floor_takes_the_newest_that_is_not_above() {
 
 #[test]
 fn a_refusal_explains_each_variant() {
-    let site =
-        Installed::new(&["a 2.6.0", "b 2.7.1 old", "c 2.7.1 gfx942", "d 2.7.1 cp312"], false);
+    let site = Installed::new(&["a 2.6.0", "b 2.7.1 old", "c 2.7.1 gfx942", "d 2.7.1 cp38"], false);
     assert_eq!(
-        site.choice("VERSION=2.7.0 MY_DEMO_PLUGIN_GFX=gfx1100"),
-        "my_demo has no variant of a.so for Python cp39, torch 2.7.0 with the C++11 ABI, gfx1100:
+        site.choice("VERSION=2.7.0 MY_DEMO_PLUGIN_GFX=gfx1100").replace(&site.python_tag(), "TAG"),
+        "my_demo has no variant of a.so for Python TAG, torch 2.7.0 with the C++11 ABI, gfx1100:
   a (torch 2.6.0 with the C++11 ABI): it needs torch 2.6
   b (torch 2.7.1 with the old C++ ABI): it has the other C++ ABI
   c (torch 2.7.1 with the C++11 ABI, gfx942): it has no code for gfx1100
-  d (torch 2.7.1 with the C++11 ABI): it is for Python cp312
+  d (torch 2.7.1 with the C++11 ABI): it is for Python cp38
 Set MY_DEMO_PLUGIN_VARIANT to a variant's name to try it regardless."
     );
     fs_err::remove_file(site.0.path().join("torch.py")).unwrap();
@@ -171,12 +174,13 @@ Set MY_DEMO_PLUGIN_VARIANT to a variant's name to try it regardless."
 
 #[test]
 fn a_failed_load_shows_the_real_error_and_both_versions() {
+    let site = Installed::new(&["a 2.8.0"], false);
     assert_eq!(
-        Installed::new(&["a 2.8.0"], false)
-            .run("VERSION=2.8.0a0+abc123.nv25.06 BROKEN=1", "load()"),
+        site.run("VERSION=2.8.0a0+abc123.nv25.06 BROKEN=1", "load()")
+            .replace(&site.python_tag(), "TAG"),
         "my_demo cannot load a.so: undefined symbol: s
   variant a was built for torch 2.8.0 with the C++11 ABI
-  this process has Python cp39, torch 2.8.0a0+abc123.nv25.06 with the C++11 ABI
+  this process has Python TAG, torch 2.8.0a0+abc123.nv25.06 with the C++11 ABI
 Set MY_DEMO_PLUGIN_VARIANT to try another variant, or build one with this torch."
     );
 }
