@@ -5,6 +5,7 @@ mod definitions;
 mod harness;
 mod layers;
 mod manual;
+mod planning;
 mod plugin;
 mod released;
 mod wheels;

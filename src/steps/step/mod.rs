@@ -188,7 +188,7 @@ impl Step {
         self.reporter.activity("waiting for cores and memory");
         let began = Instant::now();
         let Some(reservation) = requester.reserve(demand).await else { return Ok(None) };
-        debug!(target: LOG, "has room after {:.1?}", began.elapsed());
+        debug!(target: LOG, "has its cores after {:.1?}", began.elapsed());
         self.announce(reservation.placement.host);
         Ok(Some(reservation))
     }

@@ -7,13 +7,13 @@ use super::files_in;
 use crate::harness::{BUSYBOX, Engine, Project, Registry};
 
 /// Where the suite runs: what points vbake at the host, and the name of busybox there.
-struct Ground {
+struct TestHost {
     prepare: fn(Project) -> Project,
     flags: String,
     image: String,
 }
 
-impl Ground {
+impl TestHost {
     fn docker(prepare: fn(Project) -> Project) -> Self {
         Self { prepare, flags: String::new(), image: BUSYBOX.into() }
     }
@@ -39,10 +39,10 @@ impl Ground {
 }
 
 macro_rules! suite {
-    ($($host:ident: $ground:expr,)*) => {$(
-        mod $host {
+    ($($name:ident: $host:expr,)*) => {$(
+        mod $name {
             use super::*;
-            suite!(@on $ground;
+            suite!(@on $host;
                 inputs_go_in_and_artifacts_come_out
                 links_globs_and_folders_are_followed
                 a_failure_shows_its_own_last_lines
@@ -55,24 +55,24 @@ macro_rules! suite {
             );
         }
     )*};
-    (@on $ground:expr; $($test:ident)*) => {$(
+    (@on $host:expr; $($test:ident)*) => {$(
         #[test]
         fn $test() {
-            super::$test(&$ground);
+            super::$test(&$host);
         }
     )*};
 }
 
 suite! {
-    machine: Ground::docker(|project| project.on(&Engine::machine())),
-    modern: Ground::docker(|project| project.on(&Engine::modern())),
-    tls: Ground::docker(Project::over_tls),
-    ssh: Ground::docker(Project::over_ssh),
-    kubernetes: Ground::cluster(),
+    machine: TestHost::docker(|project| project.on(&Engine::machine())),
+    modern: TestHost::docker(|project| project.on(&Engine::modern())),
+    tls: TestHost::docker(Project::over_tls),
+    ssh: TestHost::docker(Project::over_ssh),
+    kubernetes: TestHost::cluster(),
 }
 
-fn inputs_go_in_and_artifacts_come_out(ground: &Ground) {
-    let project = ground.job(
+fn inputs_go_in_and_artifacts_come_out(host: &TestHost) {
+    let project = host.job(
         r#"env = { ODD = "a b'\"$(id)`x`" }
         run = "find . ! -type d | sort >/tmp/seen; ./tool >ran; cat link >linked; printf %s \"$ODD\" >odd"
         artifacts = ["/tmp/seen", "ran", "linked", "odd", "tool"]"#,
@@ -83,17 +83,17 @@ fn inputs_go_in_and_artifacts_come_out(ground: &Ground) {
     fs::set_permissions(project.path("tool"), fs::Permissions::from_mode(0o700)).unwrap();
     symlink("src/é 1.c", project.path("link")).unwrap();
 
-    assert_eq!(project.report(&ground.matrix(), 0).statuses(), "j=built");
+    assert_eq!(project.report(&host.matrix(), 0).statuses(), "j=built");
     assert_eq!(project.read("out/j/seen"), "./.dockerignore\n./link\n./src/é 1.c\n./tool\n");
     assert!(project.read("out/j/ran").trim().parse::<u32>().unwrap() >= 1);
     assert_eq!(project.read("out/j/linked"), "int");
     assert_eq!(project.read("out/j/odd"), "a b'\"$(id)`x`");
     assert_eq!(project.path("out/j/tool").metadata().unwrap().permissions().mode() & 0o100, 0o100);
-    assert_eq!(project.report(&ground.matrix(), 0).statuses(), "j=cached");
+    assert_eq!(project.report(&host.matrix(), 0).statuses(), "j=cached");
 }
 
-fn links_globs_and_folders_are_followed(ground: &Ground) {
-    let project = ground.job(
+fn links_globs_and_folders_are_followed(host: &TestHost) {
+    let project = host.job(
         r#"inputs = []
         run = <<-END
           mkdir -p /tmp/real/bin/deep /tmp/real/lib many
@@ -110,7 +110,7 @@ fn links_globs_and_folders_are_followed(ground: &Ground) {
           { from = "absent*", optional = true },
         ]"#,
     );
-    project.run(&ground.matrix()).ok();
+    project.run(&host.matrix()).ok();
     assert_eq!(files_in(&project.path("out/j/tree")), "a.so deep/g.py deep/h.py");
     assert_eq!(project.path("out/j/objects").read_dir().unwrap().count(), 18);
     let read = |path| project.read(format!("out/j/{path}"));
@@ -121,17 +121,17 @@ fn links_globs_and_folders_are_followed(ground: &Ground) {
     assert!(!project.path("out/j/a.so").is_symlink());
 }
 
-fn a_failure_shows_its_own_last_lines(ground: &Ground) {
-    let project = ground.job(r#"run = "seq 100; printf 'the marker'; exit 7""#);
-    let outcome = project.run(&format!("{} --progress quiet", ground.matrix())).exits(1);
+fn a_failure_shows_its_own_last_lines(host: &TestHost) {
+    let project = host.job(r#"run = "seq 100; printf 'the marker'; exit 7""#);
+    let outcome = project.run(&format!("{} --progress quiet", host.matrix())).exits(1);
     outcome
         .says("| 100\n| the marker\nerror: j: its script ended with exit code 7")
         .never_says("| 50\n");
     assert!(project.run("logs j").ok().stdout.starts_with("1\n2\n"));
 }
 
-fn needs_place_each_variant_in_its_folder(ground: &Ground) {
-    let project = ground.project(
+fn needs_place_each_variant_in_its_folder(host: &TestHost) {
+    let project = host.project(
         r#"job "part" {
           name = "part-${n}"
           matrix = { n = [1, 2, 3] }
@@ -149,20 +149,20 @@ fn needs_place_each_variant_in_its_folder(ground: &Ground) {
           artifacts = ["all"]
         }"#,
     );
-    let report = project.report(&ground.matrix(), 0);
+    let report = project.report(&host.matrix(), 0);
     assert_eq!(report.statuses(), "part-1=built part-2=built part-3=skipped whole=built");
     assert_eq!(project.read("out/whole/all"), "in/parts/part-1/n:1\nin/parts/part-2/n:2\n");
 }
 
-fn secrets_reach_the_job_and_nothing_else(ground: &Ground) {
-    let project = ground.job(
+fn secrets_reach_the_job_and_nothing_else(host: &TestHost) {
+    let project = host.job(
         r#"secret = [{ id = "token", env = "TOKEN" }, { id = "key", src = "key.pem" }]
         run = "cat /run/secrets/key /run/secrets/token; echo; env; ls >seen; cat /run/secrets/[kt]* | wc -c >count"
         artifacts = ["seen", "count"]"#,
     );
     let project = project.env("TOKEN", "hunter2-token");
     project.write("key.pem", "hunter2-line\nhunter2-more\n");
-    project.run(&ground.matrix()).ok().says("[j] ****").never_says("hunter2");
+    project.run(&host.matrix()).ok().says("[j] ****").never_says("hunter2");
     assert_eq!(
         (project.read("out/j/seen"), project.read("out/j/count")),
         ("seen\nvbake.hcl\n".into(), "39\n".into())
@@ -171,11 +171,11 @@ fn secrets_reach_the_job_and_nothing_else(ground: &Ground) {
     assert_eq!(search.status.code(), Some(1), "{search:?}");
 
     project.write("key.pem", "rotated");
-    assert_eq!(project.report(&ground.matrix(), 0).statuses(), "j=cached");
+    assert_eq!(project.report(&host.matrix(), 0).statuses(), "j=cached");
 }
 
-fn another_user_owns_the_inputs(ground: &Ground) {
-    let project = ground.job(
+fn another_user_owns_the_inputs(host: &TestHost) {
+    let project = host.job(
         r#"user = "1234:99"
         inputs = ["a/b/c"]
         secret = [{ id = "s", env = "TOKEN" }]
@@ -183,26 +183,26 @@ fn another_user_owns_the_inputs(ground: &Ground) {
         artifacts = ["owner"]"#,
     );
     let project = project.env("TOKEN", "t0ken");
-    project.write("a/b/c", "").run(&ground.matrix()).ok();
+    project.write("a/b/c", "").run(&host.matrix()).ok();
     assert_eq!(project.read("out/j/owner"), "1234:99\n");
 }
 
-fn a_cache_outlives_a_failed_attempt(ground: &Ground) {
-    let project = ground.job(
+fn a_cache_outlives_a_failed_attempt(host: &TestHost) {
+    let project = host.job(
         r#"caches = ["/cache"]
         retries = 1
         run = "test ! -e litter; touch litter; rm /cache/tried || { touch /cache/tried; exit 3; }""#,
     );
-    project.run(&ground.matrix()).ok().says("its script ended with exit code 3; retry 1 of 1");
+    project.run(&host.matrix()).ok().says("its script ended with exit code 3; retry 1 of 1");
 }
 
-fn a_timeout_ends_the_script(ground: &Ground) {
-    let project = ground.job("timeout = \"1s\"\nrun = \"sleep 600\"");
-    project.run(&ground.matrix()).exits(1).says("it timed out after 1.0s").says("timeout = \"1s\"");
+fn a_timeout_ends_the_script(host: &TestHost) {
+    let project = host.job("timeout = \"1s\"\nrun = \"sleep 600\"");
+    project.run(&host.matrix()).exits(1).says("it timed out after 1.0s").says("timeout = \"1s\"");
 }
 
-fn running_out_of_memory_is_named(ground: &Ground) {
-    let project = ground
+fn running_out_of_memory_is_named(host: &TestHost) {
+    let project = host
         .job("memory = \"32m\"\ncpus = 1\nrun = \"dd if=/dev/zero of=/dev/null bs=200M count=1\"");
-    project.run(&ground.matrix()).exits(1).says("it ran out of memory at its limit of 32.0 MiB");
+    project.run(&host.matrix()).exits(1).says("it ran out of memory at its limit of 32.0 MiB");
 }

@@ -55,7 +55,8 @@ fn a_run_ends_with_the_grid_and_then_each_failure() {
          | <script>&]]>\n\
          error: bad: its script ended with exit code 7\n \
            |\n \
-           = hint: `vbake shell bad` opens its container, with the inputs in place\n"
+           = hint: `vbake shell bad` opens its container, with the inputs in place\n\
+         ERROR: bad: its script ended with exit code 7\n"
     );
 }
 

@@ -7,7 +7,7 @@ use crate::harness::{DEBIAN, Engine, Project, Report, unique};
 
 /// `check COMPILER ARGUMENT...` compiles through the cache and past it, and compares the objects.
 const CHECK: &str = r#"check() {
-  "$@" -o made.o; mv made.o cached.o; PATH=${PATH#*:} "$@" -o made.o; cmp cached.o made.o
+  "$@" -o made.o; mv made.o cached.o; PATH=${PATH#$VBAKE_COMPILER_SHIMS:} "$@" -o made.o; cmp cached.o made.o
 }"#;
 
 fn project(script: &str) -> Project {
@@ -236,7 +236,7 @@ fn a_long_job_gets_the_cores_of_a_short_one_that_ends() {
     ));
     let long = r#"mkdir running
         install -m755 compiler /usr/local/bin/cc
-        most() { rm -f seen; make -s -j "$MAX_JOBS" $(seq -f %g.o "$MAX_JOBS"); sort -n seen | tail -1; }
+        most() { rm -f seen; seq "$MAX_JOBS" | xargs -n1 -P0 cc; sort -n seen | tail -1; }
         until [ -e /both/started ]; do sleep 0.1; done
         share=$(most)
         touch /both/measured
@@ -244,14 +244,10 @@ fn a_long_job_gets_the_cores_of_a_short_one_that_ends() {
         echo "$MAX_JOBS $share" >counts"#;
     let short = "touch counts /both/started; until [ -e /both/measured ]; do sleep 0.1; done";
     let project = project.on(&Engine::machine());
-    project
-        .write("long.sh", long)
-        .write("short.sh", short)
-        .write("Makefile", "%.o:\n\tcc $@\n")
-        .write(
-            "compiler",
-            "#!/bin/sh\ntouch running/$1; sleep 2; ls running | wc -l >>seen; rm running/$1\n",
-        );
+    project.write("long.sh", long).write("short.sh", short).write(
+        "compiler",
+        "#!/bin/sh\ntouch running/$1; sleep 2; ls running | wc -l >>seen; rm running/$1\n",
+    );
     project.run("matrix long short").ok();
     let halves = [cores / 2, cores.div_ceil(2)].map(|share| format!("{cores} {share}\n"));
     let counts = project.read("out/long/counts");

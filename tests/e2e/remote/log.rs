@@ -95,7 +95,7 @@ fn one_v_shows_each_cache_decision_and_the_steps_times() {
         r"step\{name=j\}: vbake::cache: miss for \w+ in the store, in \d",
         r"miss for \w+ in the result caches, in \d",
         "has to work: it has not been built here before",
-        r"vbake::step: has room after \d",
+        r"vbake::step: has its cores after \d",
         r"stored \w+",
         r"vbake::step: ends after \d",
     ];
