@@ -20,10 +20,18 @@ impl Project {
         self.outside("docker/cli-plugins/docker-buildx")
     }
 
-    /// Points the link at the real buildx, until vbake is installed again.
+    /// Puts the real buildx in the link's place, until vbake is installed again.
     pub fn switch_to_buildx(&self) {
         fs::remove_file(self.plugin()).unwrap();
-        symlink(tool("docker-buildx"), self.plugin()).unwrap();
+        // conda-forge's build calls itself v0.0.0, which Compose refuses.
+        let script = format!(
+            "#!/bin/sh\n[ \"$1\" = docker-cli-plugin-metadata ] || exec {buildx:?} \"$@\"\n\
+             {buildx:?} \"$1\" | sed s/v0.0.0+unknown/v0.34.1/",
+            buildx = tool("docker-buildx")
+        );
+        // Written by another process, as a file that this one had open could not be run at once.
+        let mut install = self.program("sh", r#"-c 'printf %s "$1" >"$0"; chmod +x "$0"'"#);
+        Outcome::of(install.arg(self.plugin()).arg(script)).ok();
     }
 
     pub fn docker_command(&self, arguments: &str) -> Command {

@@ -57,6 +57,9 @@ impl Job {
             --driver-opt network=host --buildkitd-flags '{flags}' --use"
         ))
         .ok();
+        // An engine in a sandbox starts nothing privileged, so this is the container to bootstrap.
+        let create = format!("create --name buildx_buildkit_{name}0 --network host {image}");
+        Engine::machine().docker(&create).ok();
         self.buildx(&format!("inspect --bootstrap --builder {name}")).ok();
         let fields = self.inspect(name);
         assert_eq!(fields["name"], [name.clone(), format!("{name}0")]);

@@ -90,7 +90,8 @@ fn each_v_adds_detail_and_rust_log_picks_a_part() {
 #[test]
 fn one_v_shows_each_cache_decision_and_the_steps_times() {
     let project = job(BUSYBOX, r#"run = "true""#);
-    let matrix = format!("matrix -v --result-cache {}", project.outside("shared").display());
+    let matrix =
+        format!("matrix -v --result-cache type=local,dir={}", project.outside("shared").display());
     let first = [
         r"step\{name=j\}: vbake::cache: miss for \w+ in the store, in \d",
         r"miss for \w+ in the result caches, in \d",

@@ -50,8 +50,5 @@ fn a_shared_failure_is_reported_once_and_its_cause_is_the_last_line() {
     let log = project.run("bake -j3 --execution defer-error").exits(1).says("^^^").stderr;
     assert_eq!(log.matches("The end of `vbake logs").count(), 1, "{log}");
     let last = log.lines().last().unwrap();
-    assert!(
-        last.starts_with("ERROR: t1, t2 and 1 more: ") && last.ends_with("exit code: 7"),
-        "{log}"
-    );
+    assert!(last.starts_with("ERROR: t1, t2, t3: ") && last.ends_with("exit code: 7"), "{log}");
 }

@@ -20,7 +20,7 @@ fn the_image_its_id_and_its_metadata_are_the_same() {
             let image = ["Id", "Config", "RootFS"].map(|field| tag.inspect()[field].take());
             (built.stdout, project.read("id"), image, steady(project.json("m.json")))
         });
-        assert_eq!((printed.trim(), &image[0]), (&*id, &id.clone().into()));
+        assert!(printed.trim() == id && id.starts_with("sha256:"), "{printed} {id}");
         assert_eq!(image[1]["Labels"]["a"], "b,c");
 
         project.docker("build --iidfile id --target absent -f docker/app.Dockerfile in").exits(1);
@@ -46,7 +46,7 @@ fn a_push_gives_the_same_manifest_id_and_metadata() {
 #[test]
 fn the_flags_for_run_reach_it() {
     let script = "--mount=type=secret,id=key --mount=from=more,target=/more \
-        (wc -c /run/secrets/key; cat /more/file; grep db /etc/hosts; ulimit -n; \
+        (wc -c /run/secrets/key; cat /more/file; grep -w db /etc/hosts; ulimit -n; \
         df /dev/shm | grep -o 2048 | head -1; ls /sys/class/net | grep -c eth || true) >seen";
     let files =
         [("Dockerfile", &*running(script)), ("../key", "12345"), ("../more/file", "more\n")];

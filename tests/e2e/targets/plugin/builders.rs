@@ -64,7 +64,8 @@ fn a_record_that_du_finds_is_pruned_and_no_other() {
     project.docker("buildx du").ok().says(id).says("Total:");
     project.docker("buildx du --verbose").ok().says(&ours);
 
-    let prune = |flags| project.docker(&format!("buildx prune {flags} {}", filter(&ours)));
+    // BuildKit does not match descriptions when it prunes.
+    let prune = |flags| project.docker(&format!("buildx prune {flags} --filter id={id}"));
     prune("").ok().says("[y/N]").never_says(id);
     prune("-f --filter until=1h").ok().never_says(id);
     prune("-f --max-used-space 1g").exits(1).says("BuildKit 0.17");
