@@ -41,3 +41,15 @@ pub fn built(report: &Report) -> Vec<String> {
     names.sort_unstable();
     names
 }
+
+/// The names in the one wheel in `folder`, but for its metadata.
+#[track_caller]
+pub fn wheel_files(project: &Project, folder: &str) -> Vec<String> {
+    let list =
+        "import sys, zipfile; [wheel] = sys.argv[1:]; print(*zipfile.ZipFile(wheel).namelist())";
+    let names = sh(project, &format!("python3 -c '{list}' {folder}/*.whl")).ok().stdout;
+    let names = names.split_whitespace().filter(|name| !name.contains(".dist-info/"));
+    let mut names: Vec<String> = names.map(str::to_owned).collect();
+    names.sort_unstable();
+    names
+}

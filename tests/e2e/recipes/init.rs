@@ -17,7 +17,7 @@ fn the_tutorial_leads_from_an_empty_folder_to_a_wheel() {
     let project = empty_project().env("PATH", path);
 
     // Only the last command differs: it takes one small torch, on an image that is here.
-    let flags = format!("vbake wheel --torch 2.10 {} ", small_images());
+    let flags = format!("vbake wheel --torch 2.10 --torch-from conda-forge --base-image {DEBIAN} ");
     sh(&project, &blocks.collect::<String>().replace("vbake wheel ", &flags))
         .ok()
         .says("`csrc/triple.cpp` is new");
@@ -26,22 +26,6 @@ fn the_tutorial_leads_from_an_empty_folder_to_a_wheel() {
         assert!(files.contains(&format!("my_ops/plugin/{variant}/libops.so")), "{files:?}");
     }
     sh(&project, "ls my-ops/wheelhouse").ok().says("-manylinux_2_");
-}
-
-fn small_images() -> String {
-    format!("--torch-from conda-forge --base-image {DEBIAN}")
-}
-
-#[test]
-fn the_quickest_published_release_computes_right_values() {
-    let _turn = take_turn();
-    let project = empty_project().env("VBAKE", env!("CARGO_BIN_EXE_vbake"));
-    let script = format!(
-        "cd '{REPOSITORY}'; name=$(sed -n '2s/==.*//p' tests/releases/list.txt)\n\
-         scripts/releases \"$OLDPWD\" $name -- --torch 2.10 {}",
-        small_images()
-    );
-    sh(&project, &script).ok().says("[torch210] passed");
 }
 
 #[test]

@@ -1,10 +1,9 @@
-//! The projects under `bake/`, each built with its real tools in a scratch copy.
+//! The projects under `bake/`, each built with its real tools in a scratch copy. The
+//! slowest are in `tests/soak/`.
 
 mod bolt_profiles;
-mod existing_containers;
 mod init;
 mod multi_torch;
-mod pinned_bazel;
 mod plugin_sandbox;
 mod rocm_images;
 
@@ -13,25 +12,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::harness::Project;
 use crate::harness::recipes::{
-    REPOSITORY, built, empty_project, recipe, sh, torch_variants, torch_versions,
+    REPOSITORY, built, empty_project, recipe, sh, torch_variants, torch_versions, wheel_files,
 };
 
 /// One build with torch is enough to fill the machine, and the next then finds its images made.
 fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The names in the one wheel in `folder`, but for its metadata.
-#[track_caller]
-fn wheel_files(project: &Project, folder: &str) -> Vec<String> {
-    let list =
-        "import sys, zipfile; [wheel] = sys.argv[1:]; print(*zipfile.ZipFile(wheel).namelist())";
-    let names = sh(project, &format!("python3 -c '{list}' {folder}/*.whl")).ok().stdout;
-    let names = names.split_whitespace().filter(|name| !name.contains(".dist-info/"));
-    let mut names: Vec<String> = names.map(str::to_owned).collect();
-    names.sort_unstable();
-    names
 }
 
 #[track_caller]

@@ -1,6 +1,6 @@
 use rustix::process::Signal;
 
-use super::{built, recipe, sh, take_turn, torch_variants, wheel_files};
+use crate::harness::recipes::{built, recipe, sh, torch_variants, wheel_files};
 use crate::harness::{Engine, Project, eventually, unique};
 
 struct Containers<'a>(&'a Project);
@@ -13,7 +13,6 @@ impl Drop for Containers<'_> {
 
 #[test]
 fn running_containers_build_the_projects_own_wheel_and_stay_up_and_clean() {
-    let _turn = take_turn();
     let prefix = unique("fused") + "_";
     let project = recipe("existing-containers")
         .env("VBAKE", env!("CARGO_BIN_EXE_vbake"))

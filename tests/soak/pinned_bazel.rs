@@ -1,11 +1,10 @@
-use super::{built, recipe, sh, take_turn, wheel_files};
 use crate::harness::WebServer;
+use crate::harness::recipes::{built, recipe, sh, wheel_files};
 
 const BUILD: &str = "matrix --allow fs.read=../..";
 
 #[test]
 fn bazel_builds_the_core_and_with_a_sibling_checkout_a_wheel() {
-    let _turn = take_turn();
     let server = WebServer::start();
     let project = recipe("pinned-bazel")
         .env("TORCH", "2.6")
