@@ -42,7 +42,8 @@ fn pip_and_uv_install_only_the_extras_code() {
     built.says("[gfx942] chose gfx942 of gfx942\n").says("[gfx950] chose gfx950 of gfx950\n");
     let device = "dist/demo_gfx942-1.0-py3-none-any.whl";
     project.run(&format!("audit {MAIN} {device}")).ok();
-    sh(&project, &format!("twine check dist/*.whl; python3.9 -m zipfile -l {device}"))
+    sh(&project, "twine check dist/*.whl");
+    sh(&project, &format!("python3.9 -m zipfile -l {device}"))
         .says("demo/plugin/gfx942/kernels.co")
         .says("licenses/LICENSE")
         .never_says("gfx950");
