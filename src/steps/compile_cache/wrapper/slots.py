@@ -7,7 +7,6 @@ daemon that a compiler starts, and ends with its process however that ends.
 from __future__ import annotations
 
 import fcntl
-import os
 import time
 from contextlib import suppress
 
