@@ -21,6 +21,10 @@ fn the_image_its_id_and_its_metadata_are_the_same() {
             (built.stdout, project.read("id"), image, steady(project.json("m.json")))
         });
         assert!(printed.trim() == id && id.starts_with("sha256:"), "{printed} {id}");
+        // With the containerd store, both tools write another digest than the image's id.
+        if engine.host == Engine::machine().host {
+            assert_eq!(image[0], id);
+        }
         assert_eq!(image[1]["Labels"]["a"], "b,c");
 
         project.docker("build --iidfile id --target absent -f docker/app.Dockerfile in").exits(1);
