@@ -169,7 +169,7 @@ fn wrapped(project: &Project, script: &str) -> String {
     let script = format!(
         r#"mkdir -p ../cache; cp -r '{wrapper}' ../cache; {CHECK}
            /usr/bin/python3 {root:?}/wrapper begin image {root:?}/headers >&2
-           (PATH={root:?}/bin:$PATH; {script}) >&2
+           (VBAKE_COMPILER_SHIMS={root:?}/bin; PATH=$VBAKE_COMPILER_SHIMS:$PATH; {script}) >&2
            /usr/bin/python3 {root:?}/wrapper end"#
     );
     outcomes(&sh(project, &script).json()["calls"])
