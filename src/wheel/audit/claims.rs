@@ -43,7 +43,13 @@ impl Audit {
             record::headers(metadata, "Requires-Python").find_map(tag::oldest_python);
         let is_examined = name.tag.is_pure()
             || name.tag.platforms.iter().any(|platform| platform.contains("linux"));
-        let derived = binaries.derive(None, oldest_python).ok().filter(|_| is_examined);
+        let mut derived = binaries.derive(None, oldest_python).ok().filter(|_| is_examined);
+        // As with `tag = "manylinux"`, such a wheel counts on torch for torch's libraries.
+        if name.tag.platforms.iter().any(|platform| platform.starts_with("manylinux"))
+            && let (Some(tag), Ok(platforms)) = (&mut derived, binaries.manylinux())
+        {
+            tag.platforms = platforms;
+        }
         let derived = derived.filter(|tag| binaries.check(tag).faults.is_empty());
         self.needed = binaries.outside_libraries();
         self.tag = Some(TagReport {
