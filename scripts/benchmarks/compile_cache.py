@@ -14,6 +14,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -66,11 +67,12 @@ def run(bench: Bench) -> None:
             caches = [steps[step_name(version)]["compile_cache"] for version in VERSIONS]
             return cost, max(cache["misses"] + cache["uncacheable"] for cache in caches)
 
-        def loop(prepare: str) -> Cost:
+        def peer(prepare: str, versions: list[str]) -> Command:
             variables = {"IMAGE": image, "PREPARE": prepare}
-            return measure(
-                Command(["sh", "-ec", PIP_LOOP, "sh", *VERSIONS], project, variables), image
-            )
+            return Command(["sh", "-ec", PIP_LOOP, "sh", *versions], project, variables)
+
+        def loop(prepare: str) -> Cost:
+            return measure(peer(prepare, VERSIONS), image)
 
         def compare(name: str, mine: Cost, theirs: Cost, goal: float) -> None:
             note = (
@@ -85,7 +87,8 @@ def run(bench: Bench) -> None:
         # The plain loop does the same work whatever has changed, so one run serves each row.
         plain = loop("")
         compare("from nothing, over the loop", ours()[0], plain, 2.5)
-        loop(USE_CCACHE)
+        with ThreadPoolExecutor() as warming:
+            list(warming.map(lambda version: peer(USE_CCACHE, [version]).run(), VERSIONS))
 
         edit(EDITED)
         mine, _ = ours()
