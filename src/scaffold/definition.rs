@@ -13,8 +13,21 @@ use crate::digest::Digest;
 use crate::error::Problem;
 use crate::wheel::{VENV_SCRIPT, parse_requirement};
 
-const CHECK_GPU_COMPILER: &str = r#"
-    "python3 - ${join(" ", flatten(values(GPUS[gpu].targets)))} <<'EOF'\n", CHECK_GPU_COMPILER, "EOF\n","#;
+const CHECK_GPU_COMPILER: &str = r#"    "python3 - ${join(" ", flatten(values(GPUS[gpu].targets)))} <<'EOF'\n", CHECK_GPU_COMPILER, "EOF\n",
+"#;
+const BUILD: &str = r#"    "python3 - venv <<'EOF'\n", MAKE_VENV, "EOF\n",
+    "venv/bin/python - <<'EOF'\n", BUILD_WHEEL, "EOF\n",
+"#;
+const UNLESS_REUSED: &str = r#"    "if ! python3 - reuse <<'EOF'\n", SEVERAL_PYTHONS, "EOF\nthen\n",
+"#;
+const RETAG: &str = r#"    "fi\npython3 - retag <<'EOF'\n", SEVERAL_PYTHONS, "EOF\n",
+"#;
+const NEEDS: &str = r#"{ "project" = "project" }"#;
+const NEEDS_FIRST_PYTHON: &str = r#"merge({ "project" = "project" }, python == PYTHONS[0] ? {} : {
+    # The first Python's libraries are used again if its wheel's tag allows.
+    "first-build" = step(torch, PYTHONS[0], gpu)
+    "first-wheel" = "release${suffix(PYTHONS[0])}"
+  })"#;
 
 /// Where the definition finds the project.
 pub enum Origin {
@@ -39,9 +52,14 @@ pub fn definition(
     let stages = String::from_iter(made.iter().map(|kind| kind.stage()));
     let dockerfile = fill(include_str!("templates/wheel.Dockerfile"), &[("@GPU_STAGES@", &stages)]);
     let has_targets = gpus.kinds().any(|kind| kind != Kind::Cpu);
+    let has_several_pythons = matrix.python.len() > 1;
+    let build = if has_several_pythons { &[UNLESS_REUSED, BUILD, RETAG][..] } else { &[BUILD] };
+    // Waiting for the first Python would only delay other projects.
+    let waits = has_several_pythons && project.may_serve_many_pythons;
     let scripts = [
         ("DOCKERFILE", (!made.is_empty()).then_some(&*dockerfile)),
         ("CHECK_GPU_COMPILER", has_targets.then_some(include_str!("check_gpu_compiler.py"))),
+        ("SEVERAL_PYTHONS", has_several_pythons.then_some(include_str!("several_pythons.py"))),
         ("MAKE_VENV", Some(VENV_SCRIPT)),
         ("BUILD_WHEEL", Some(include_str!("build_wheel.py"))),
     ];
@@ -56,6 +74,8 @@ pub fn definition(
         ("@IMAGE@", &image(settings, gpus)),
         ("@GPUS@", &String::from_iter(gpus.kinds().map(|kind| gpu_entry(gpus, kind)))),
         ("@CHECK_GPU_COMPILER@", if has_targets { CHECK_GPU_COMPILER } else { "" }),
+        ("@NEEDS@", if waits { NEEDS_FIRST_PYTHON } else { NEEDS }),
+        ("@BUILD@", &build.concat()),
         ("@BUILD_REQUIRES@", &list(&settings.build_requires)),
         ("@ENV@", &variables(settings)?),
         ("@TEST@", &settings.test.as_deref().map_or("null".to_owned(), quote)),

@@ -27,6 +27,8 @@ impl Matrix {
         if settings.python.is_empty() {
             python.truncate(1);
         }
+        // A wheel can serve later Pythons than its own, so the oldest is built first.
+        python.sort_by_cached_key(|it| (numbers(it.trim_end_matches('t')), it.ends_with('t')));
         let gpus = Gpus::parse(&settings.gpu)?;
         check_image_sources(&gpus, settings)?;
         let images = Vec::from_iter(gpus.kinds().map(|kind| settings.image_for(kind)));
@@ -116,11 +118,15 @@ fn versions(
 
 /// A version without its third number is admitted if any patch release of it is.
 fn admits(range: &VersionSpecifiers, version: &str) -> bool {
-    let numbers: Vec<u64> = version.split('.').filter_map(|number| number.parse().ok()).collect();
+    let numbers = numbers(version);
     match numbers[..] {
         [major, minor] => {
             (0..100).any(|patch| range.contains(&Version::new([major, minor, patch])))
         }
         _ => range.contains(&Version::new(numbers)),
     }
+}
+
+fn numbers(version: &str) -> Vec<u64> {
+    version.split('.').filter_map(|number| number.parse().ok()).collect()
 }

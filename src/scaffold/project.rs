@@ -43,6 +43,8 @@ pub struct Project {
     pub(super) has_native_source: bool,
     /// Whether its build files show any sign of compiling.
     pub(super) compiles: bool,
+    /// Whether its build files show any sign of tagging a wheel `abi3` or `py3-none`.
+    pub(super) may_serve_many_pythons: bool,
     pub(super) torch: VersionSpecifiers,
     pub(super) python: VersionSpecifiers,
     /// Patterns that leave out of a folder what is no source.
@@ -73,6 +75,7 @@ impl Project {
         let build_files = BUILD_FILES[..4].iter().map(|file| sources.text(file));
         let build_files = build_files.collect::<Vec<_>>().join("\n");
         let compiles = r"Extension\b|ext[-_]modules|(?i:cmake|meson|maturin|scikit.build)";
+        let wide_tag = r"limited[-_]api|py[-_]api|abi3|get_tag|py3-none";
         let versions_from_git =
             r"(?i)scm\b|vcs\b|versioneer|versioningit|dunamai|dynamic-versioning";
         let calls_git = r#"(?i)\bgit["' _-]"#;
@@ -85,6 +88,7 @@ impl Project {
             is_buildable: sources.has("setup.py") || pyproject.contains_key("build-system"),
             has_native_source,
             compiles: pattern(compiles).is_match(&build_files),
+            may_serve_many_pythons: pattern(wide_tag).is_match(&build_files),
             torch: torch_requirement(sources, &pyproject),
             python: python_requirement(sources, &pyproject),
             inputs: inputs(sources, may_use_git && has_git),

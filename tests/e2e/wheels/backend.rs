@@ -12,17 +12,17 @@ const STUBS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/wheels/stub-
 static IMAGES: LazyLock<&str> = LazyLock::new(|| {
     let targets = format!(
         r#"target "default" {{
-             name = "t${{replace(torch, ".", "")}}"
-             matrix = {{ torch = ["2.6", "2.10"] }}
+             name = sanitize("t${{it[0]}}-${{it[1]}}")
+             matrix = {{ it = [["2.6", "3.11"], ["2.10", "3.11"], ["2.10", "3.12"]] }}
              context = {STUBS:?}
              dockerfile = "pip.Dockerfile"
-             args = {{ BASE = "{}", TORCH = torch }}
-             tags = ["localhost/vbake/stub-torch-pip:${{torch}}"]
+             args = {{ BASE = "{}", TORCH = it[0], PYTHON = it[1] }}
+             tags = ["localhost/vbake/stub-torch-pip:${{it[0]}}-${{it[1]}}"]
            }}"#,
         *STUB_TORCH
     );
     Project::with(targets).on(&Engine::machine()).run("bake --load --allow fs.read=*").ok();
-    "localhost/vbake/stub-torch-pip:{torch}"
+    "localhost/vbake/stub-torch-pip:{torch}-3.11"
 });
 
 const MODULE: &str = r#"#include <Python.h>
@@ -70,7 +70,7 @@ fn every_way_to_find_native_code_works_with_no_edit() {
     }
     let metadata = member(&project, "finders-1.0.dist-info/METADATA");
     assert_eq!(metadata.matches("Requires-Dist: torch").count(), 1, "{metadata}");
-    project.run(&format!("audit {name}")).ok();
+    project.run(&format!("audit {name}")).ok().never_says("would derive");
     sh(&project, &format!("{} check {name}", tool("twine").display()));
 
     // Installed by uv as links, and used from a read-only folder without the bundled libraries.
@@ -277,6 +277,39 @@ fn the_wheel_is_the_same_with_and_without_the_compile_cache() {
         project.run(&command("--no-compile-cache --rebuild torch210")).ok().never_says("hits");
         assert!(cached == fs_err::read(project.path(wheel(&project))).unwrap(), "{file}");
     }
+}
+
+#[test]
+fn several_pythons_share_a_build_only_where_its_symbols_allow() {
+    let py3_none = "from setuptools.command.bdist_wheel import bdist_wheel\n\
+        from setuptools.command.build_ext import build_ext\n\
+        class Any(bdist_wheel):\n  def get_tag(self): return 'py3', 'none', super().get_tag()[2]\n\
+        class NoSuffix(build_ext):\n  \
+          def get_ext_filename(self, name): return name.replace('.', '/') + '.so'\n\
+        COMMANDS = {'bdist_wheel': Any, 'build_ext': NoSuffix}";
+    let project = small(py3_none);
+    let images = IMAGES.replace("3.11", "{python}");
+    let build = format!("wheel --image {images} --torch 2.10 --python 3.12,3.11");
+    let tags = || sh(&project, "ls dist | cut -d- -f3,4; rm -r dist").stdout;
+
+    // The backend's tag is false, as the library calls Python.
+    project.run(&build).ok().never_says("compiling nothing");
+    assert_eq!(tags(), "cp311-cp311\ncp312-cp312\n");
+
+    project.write("module.c", "int one(void) { return 1; }").write("small/__init__.py", "");
+    project.run(&build).ok().says("[torch210-py312] passed");
+    project.run("logs torch210-py312").ok().says("compiling nothing").never_says("module.c");
+    assert_eq!(tags(), "py311-none\npy312-none\n");
+
+    let setup = "from setuptools import Extension, setup\n\
+        setup(name='small', version='1', options={'bdist_wheel': {'py_limited_api': 'cp39'}},\n\
+        packages=['small'], ext_modules=[Extension('small._C', ['module.c'], py_limited_api=True)])";
+    project
+        .write("setup.py", setup)
+        .write("module.c", format!("#define Py_LIMITED_API 0x03090000\n{MODULE}"))
+        .write("small/__init__.py", "from . import _C");
+    project.run(&build).ok().says("compiling nothing").says("[torch210-py312] passed");
+    assert_eq!(tags(), "cp311-abi3\ncp312-abi3\n");
 }
 
 #[test]
