@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -46,9 +46,12 @@ PATH=/links:$PATH
 class Cost:
     seconds: float
     cpu_seconds: float
+    release_seconds: float = 0
+    """Merging and testing the wheel, which the peers do not do."""
 
     def __str__(self) -> str:
-        return f"{self.seconds:.0f} s ({self.cpu_seconds:.0f} of CPU)"
+        release = f", {self.release_seconds:.1f} to merge and test" if self.release_seconds else ""
+        return f"{self.seconds:.1f} s ({self.cpu_seconds:.0f} of CPU{release})"
 
 
 def run(bench: Bench) -> None:
@@ -64,6 +67,7 @@ def run(bench: Bench) -> None:
             command = bench.vbake(f"wheel {flags} --dest ../dist --report ../report.json", project)
             cost = measure(command, image)
             steps = json.loads((bench.scratch / "report.json").read_text())["steps"]
+            cost = replace(cost, release_seconds=steps["release"]["seconds"])
             caches = [steps[step_name(version)]["compile_cache"] for version in VERSIONS]
             return cost, max(cache["misses"] + cache["uncacheable"] for cache in caches)
 
