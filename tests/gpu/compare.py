@@ -1,6 +1,6 @@
 """Compares the CUDA targets that `vbake audit` finds with those that cuobjdump lists.
 
-python3 compare.py VBAKE CUOBJDUMP FILE...
+python3 compare.py VBAKE CUOBJDUMP_13 CUOBJDUMP_12 FILE...
 """
 
 import json
@@ -11,12 +11,14 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-vbake, cuobjdump, *files = sys.argv[1:]
+vbake, cuobjdump_13, cuobjdump_12, *files = sys.argv[1:]
 
 
 def listed(path):
-    dump = subprocess.run([cuobjdump, path], capture_output=True, text=True).stdout
-    entries = re.findall(r"Fatbin (elf|ptx) code:\s+=+\s+arch = sm_(\w+)", dump)
+    dump = subprocess.run([cuobjdump_13, path], capture_output=True, text=True)
+    if "Invalid ELF" in dump.stderr:  # It stops at some cubins of CUDA 12.0 to 12.2.
+        dump = subprocess.run([cuobjdump_12, path], capture_output=True, text=True)
+    entries = re.findall(r"Fatbin (elf|ptx) code:\s+=+\s+arch = sm_(\w+)", dump.stdout)
     return [{"elf": "sm_", "ptx": "compute_"}[kind] + number for kind, number in entries]
 
 
