@@ -88,11 +88,11 @@ def run(bench: Bench) -> None:
             with (project / path).open("a") as file:
                 file.write(f"\nint edit_{uuid.uuid4().hex};\n")
 
+        with ThreadPoolExecutor() as warming:
+            list(warming.map(lambda version: peer(USE_CCACHE, [version]).run(), VERSIONS))
         # The plain loop does the same work whatever has changed, so one run serves each row.
         plain = loop("")
         compare("from nothing, over the loop", ours()[0], plain, 2.5)
-        with ThreadPoolExecutor() as warming:
-            list(warming.map(lambda version: peer(USE_CCACHE, [version]).run(), VERSIONS))
 
         edit(EDITED)
         mine, _ = ours()
