@@ -208,7 +208,8 @@ fn what_the_preprocessor_does_not_show_is_never_a_hit() {
         .write("one.h", once)
         .write("two.h", once);
     let script = "touch -d 2020-01-01 *.h; check gcc -c embeds.c; check gcc -c copies.c
-                  rm -f covered.gcno; gcc --coverage -c covered.c; test -f covered.gcno";
+                  rm -f covered.gcno; gcc --coverage -c covered.c; test -f covered.gcno
+                  cp covered.c tmpxft_1.cudafe1.c; gcc -c tmpxft_1.cudafe1.c";
     let expected = "copies.c=miss covered.c=uncacheable embeds.c=uncacheable";
     assert_eq!(wrapped(&project, script), expected);
     project.write("part.s", ".byte 2\n").write("two.h", "#pragma once\nint twice;\n");

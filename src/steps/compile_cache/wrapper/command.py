@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|c\+\+|C|cu|hip)")
-# Builds compile these to ask the compiler a question, under names that never recur.
-PROBE = re.compile(r"/(CMakeTmp|CMakeScratch|CompilerId\w+|meson-private)/|/conftest\.\w+$")
+# Names that never recur: a build's questions to the compiler, and what nvcc hands to the host's.
+TEMPORARY = re.compile(
+    r"/(CMakeTmp|CMakeScratch|CompilerId\w+|meson-private)/|/conftest\.\w+$|/tmpxft_"
+)
 NO_OBJECT = {"-E", "-S", "-M", "-MM", "-###", "-fsyntax-only", "--dryrun", "-dryrun"}
 SHORT_FORMS = {
     "--generate-dependencies-with-compile": "-MD",
@@ -54,8 +56,8 @@ def parse(argv: list[str]) -> Command | None:
     if len(sources) != 1 or len(outputs) > 1:
         return None
     source, output = sources[0], (outputs or [Path(sources[0]).stem + ".o"])[0]
-    is_probe = any(PROBE.search(str(Path(path).absolute())) for path in (source, output))
-    if is_probe or output in ("-", "/dev/null") or output.endswith((".gch", ".pch")):
+    is_temporary = any(TEMPORARY.search(str(Path(path).absolute())) for path in (source, output))
+    if is_temporary or output in ("-", "/dev/null") or output.endswith((".gch", ".pch")):
         return None
     if {"-MD", "-MMD"}.intersection(dependency_flags):
         if "-MF" not in dependency_flags:
