@@ -30,8 +30,8 @@ EDITED = f"csrc/cpu/{(EXTENSIONS or ['fps'])[0]}_cpu.cpp"
 # Each build starts from a clean copy at one path, which is what lets ccache hit.
 PIP_LOOP = """
 for torch in "$@"; do
-  docker run --rm -v "$PWD:/in:ro" -v "$PWD/../ccache:/ccache" -e CCACHE_DIR=/ccache \\
-    "$IMAGE:$torch" sh -ec "$PREPARE"'
+  docker run --rm --pull never -v "$PWD:/in:ro" -v "$PWD/../ccache:/ccache" \\
+    -e CCACHE_DIR=/ccache "$IMAGE:$torch" sh -ec "$PREPARE"'
       cp -r /in /project
       pip wheel --no-build-isolation --no-deps --no-index --wheel-dir /dist /project'
 done
@@ -144,12 +144,15 @@ def unpack_release(bench: Bench) -> Path:
 def images(bench: Bench, project: Path) -> Iterator[str]:
     """The images that `vbake wheel` makes, under a name and a label of their own."""
     image = f"localhost/vbake-bench-{uuid.uuid4().hex[:8]}"
-    flags = f"--torch {','.join(VERSIONS)} --torch-from conda-forge --base-image {DEBIAN} --load"
+    flags = f"--torch {','.join(VERSIONS)} --torch-from conda-forge --base-image {DEBIAN}"
+    bench.vbake(f"wheel {flags} --eject", project).run()
+    flags = "--load"
     for version in VERSIONS:
         target = f"env-{step_name(version)}"
-        flags += f" --only {target} --set {target}.tags={image}:{version}"
+        flags += f" {target} --set {target}.tags={image}:{version}"
         flags += f" --set {target}.labels.benchmark={image}"
-    bench.vbake(f"wheel {flags}", project).run()
+    bench.vbake(f"matrix {flags}", project).run()
+    (project / "vbake.hcl").unlink()
     try:
         yield image
     finally:
