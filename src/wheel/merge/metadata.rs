@@ -10,7 +10,7 @@ use crate::error::Problem;
 use crate::wheel::assemble::BaseContents;
 use crate::wheel::manifest::Variant;
 use crate::wheel::name::{Release, normal_version};
-use crate::wheel::requirement;
+use crate::wheel::{record, requirement};
 
 /// A local version, such as `+torch2.8`, is left out if it differs by variant.
 pub fn release(
@@ -51,7 +51,8 @@ pub fn merge(
         texts.push(rewrite(&wheel.metadata, variant, release, requirement.as_deref())?);
     }
     // The order of requirements may be that of a set.
-    let lines: Vec<BTreeSet<_>> = texts.iter().map(|text| text.lines().collect()).collect();
+    let lines: Vec<BTreeSet<_>> =
+        texts.iter().map(|text| text.lines().filter_map(meaning).collect()).collect();
     for (variant, own) in variants.iter().zip(&lines) {
         if let Some(line) = own.symmetric_difference(&lines[0]).next() {
             let (first, other) = (&variants[0].name, &variant.name);
@@ -61,7 +62,27 @@ pub fn merge(
             .hint("one wheel has one set of metadata: only torch's requirement may differ"));
         }
     }
-    Ok(texts.swap_remove(0))
+    Ok(texts.swap_remove(newest_format(wheels)))
+}
+
+/// Which wheel's METADATA is kept, as the variants' images may have different releases of a backend.
+pub fn newest_format(wheels: &[BaseContents]) -> usize {
+    let format = |at: &usize| {
+        let named = record::headers(&wheels[*at].metadata, "Metadata-Version").next();
+        named.and_then(|text| Version::from_str(text).ok())
+    };
+    (0..wheels.len()).rev().max_by_key(format).unwrap_or_default()
+}
+
+/// A line without what tells one release of a backend from another.
+fn meaning(line: &str) -> Option<String> {
+    match line.split_once(": ") {
+        Some(("Metadata-Version" | "Dynamic", _)) => None,
+        Some(("Requires-Dist", value)) if let Ok(parsed) = requirement::parse(value) => {
+            Some(format!("Requires-Dist: {parsed}"))
+        }
+        _ => Some(line.to_owned()),
+    }
 }
 
 /// `metadata` with the version of `release`, and with `torch` as its one requirement of torch.

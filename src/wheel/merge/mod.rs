@@ -16,12 +16,12 @@ use super::manifest::{Manifest, Variant};
 use super::name::Release;
 use super::plugins::{self, Plugin};
 use super::tag::Tag;
-use super::{base, loader, split};
+use super::{base, loader, record, split};
 use crate::digest::Digest;
 use crate::elf::{self, Edits, HostCode};
 use crate::error::Problem;
 use crate::files::FileNode;
-use crate::paths::{folder_of, origin_relative};
+use crate::paths::{folder_of, name_of, origin_relative};
 
 pub const RUNTIME: &str = include_str!("runtime.py");
 const ORIGIN: &str = "`merge`";
@@ -54,9 +54,10 @@ impl Merge {
         let tag = Tag::union(wheels.iter().filter_map(|wheel| wheel.tag.as_ref()))
             .map(|tag| Tag { platforms: vec!["any".into()], ..tag });
 
+        let licences = moved_licences(&wheels[metadata::newest_format(&wheels)], &release);
         let mut builds = self.builds;
         for (build, wheel) in builds.iter_mut().zip(wheels) {
-            build.files = as_installed(wheel, &release)?;
+            build.files = as_installed(wheel, &release, &licences)?;
         }
         let layout = Layout::new(&builds, &self.copied_packages)?;
         let mut output = Output::new(&release, &builds, &layout, scratch);
@@ -69,14 +70,29 @@ impl Merge {
     }
 }
 
+/// From where an older backend puts each licence file, to where `newest` has it.
+fn moved_licences(newest: &BaseContents, release: &Release) -> BTreeMap<String, String> {
+    let (own, info) = (newest.release.dist_info(), release.dist_info());
+    record::headers(&newest.metadata, "License-File")
+        .filter(|name| newest.contents.get(&format!("{own}/licenses/{name}")).is_some())
+        .filter(|name| newest.contents.get(&join(&own, name_of(name))).is_none())
+        .map(|name| (join(&info, name_of(name)), format!("{info}/licenses/{name}")))
+        .collect()
+}
+
 /// The files under the names of `release`, with those that install beside the rest moved there.
-fn as_installed(wheel: BaseContents, release: &Release) -> Result<Contents, Problem> {
+fn as_installed(
+    wheel: BaseContents,
+    release: &Release,
+    licences: &BTreeMap<String, String>,
+) -> Result<Contents, Problem> {
     let stem = format!("{}-{}", wheel.release.project, wheel.release.version);
     let libraries = ["purelib", "platlib"].map(|kind| format!("{stem}.data/{kind}/"));
     let mut contents = Contents::default();
     for (path, entry) in wheel.contents.iter() {
         let inner = libraries.iter().find_map(|folder| path.strip_prefix(folder));
-        contents.add(base::renamed(inner.unwrap_or(path), &stem, release), entry.clone())?;
+        let path = base::renamed(inner.unwrap_or(path), &stem, release);
+        contents.add(licences.get(&path).cloned().unwrap_or(path), entry.clone())?;
     }
     Ok(contents)
 }

@@ -94,6 +94,22 @@ fn what_cannot_be_merged_is_refused_by_name() {
 }
 
 #[test]
+fn wheels_from_an_old_and_a_new_release_of_a_backend_merge() {
+    let script = r#"lib demo/a.so; cd demo-1.dist-info; echo 'License-File: COPYING' >>METADATA
+        if [ $T = 2.6 ]; then
+          echo "Requires-Dist: six (>=1) ; extra == 'a'" >>METADATA; echo text >COPYING
+        else
+          sed -i s/2.1/2.4/ METADATA; mkdir licenses; echo text >licenses/COPYING
+          echo 'Requires-Dist: six>=1; extra == "a"' >>METADATA; echo 'Dynamic: license-file' >>METADATA
+        fi; cd .."#;
+    let project = merged(script, "");
+    project.run("matrix").ok();
+    assert!(member(&project, "demo-1.dist-info/METADATA").starts_with("Metadata-Version: 2.4"));
+    assert_eq!(member(&project, "demo-1.dist-info/licenses/COPYING"), "text\n");
+    sh(&project, "unzip -l dist/*.whl").never_says("dist-info/COPYING");
+}
+
+#[test]
 fn the_default_test_imports_each_package_and_loads_each_library() {
     merged("lib demo/a.so; echo 'def (' >demo/__init__.py", "")
         .run("matrix")
