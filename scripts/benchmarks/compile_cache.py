@@ -92,6 +92,7 @@ def run(bench: Bench) -> None:
             list(warming.map(lambda version: peer(USE_CCACHE, [version]).run(), VERSIONS))
         # The plain loop does the same work whatever has changed, so one run serves each row.
         plain = loop("")
+        print(f"  the loop takes {plain}", flush=True)
         compare("from nothing, over the loop", ours()[0], plain, 2.5)
 
         edit(EDITED)
