@@ -176,6 +176,27 @@ fn wrapped(project: &Project, script: &str) -> String {
 }
 
 #[test]
+fn the_first_of_many_files_in_a_folder_has_its_header_precompiled() {
+    let project = Project::new();
+    for (name, header) in [("a", "regex"), ("b", "future"), ("c", "regex"), ("d", "regex")] {
+        project.write(&format!("{name}.cpp"), format!("#include <{header}>\nint {name};\n"));
+    }
+    let found = wrapped(&project, "for file in a b c; do check g++ -c $file.cpp; done");
+    assert_eq!(found, "a.cpp=miss+header b.cpp=miss c.cpp=miss+header");
+}
+
+#[test]
+fn an_installed_header_that_the_script_rewrites_is_read_again() {
+    let project = Project::new();
+    project.write("a.c", "#include <value.h>\n");
+    // Only the columns in the debug information tell the two apart.
+    let script = "mkdir ../installed; for text in 'int  a;' 'int a; '; do
+                    echo \"$text\" >../installed/value.h; check gcc -g -I../installed -c a.c
+                  done";
+    assert_eq!(wrapped(&project, script), "a.c=miss a.c=miss");
+}
+
+#[test]
 fn what_matters_to_one_gpu_target_alone_is_seen() {
     let project = Project::new();
     let kernel = r#"struct dim3 { unsigned x, y, z; };

@@ -33,12 +33,14 @@ from state import (
     read_json,
     settings,
     shown,
+    stamp,
     write_json,
 )
 from toolchain import Plan
 
 # Names the folder in which the processes of one compile leave files for each other.
 CALL_FOLDER = "VBAKE_COMPILE_FOLDER"
+DIGESTS = SCRATCH / "digests.json"
 READS_OTHER_FILES = re.compile(rb'#\s*embed\b|__has_embed|\.(incbin|include)\s*\\"')
 # An error in the source, which would be the same without a precompiled header.
 SOURCE_ERROR = re.compile(rb":\d+:\d+: error: (?!.*-Werror)")
@@ -121,12 +123,12 @@ def run_preprocess(arguments: list[str]) -> int:
     text = b""
     for argv in plan.preprocessors:
         text += subprocess.run([*argv, *extra], stdout=subprocess.PIPE, check=True).stdout
-    files = {}
-    for path in {command.source, *preprocessed.included_files(text)}:
+    paths = {command.source, *preprocessed.included_files(text)}
+    files = installed_digests([it for it in paths if not preprocessed.is_own(it, command.source)])
+    for path in paths - set(files):
         content = Path(path).read_bytes()
         files[path] = digest(content)
-        is_own = preprocessed.is_own(path, command.source)
-        if is_own and (READS_OTHER_FILES.search(content) or os.path.exists(path + ".gch")):
+        if READS_OTHER_FILES.search(content) or os.path.exists(path + ".gch"):
             write_json(folder / "refusal", f"`{shown(path)}` embeds a file or is precompiled")
             return 1
     (folder / "preprocessed").write_bytes(text)
@@ -139,6 +141,17 @@ def run_preprocess(arguments: list[str]) -> int:
     else:
         sys.stdout.buffer.write(text)
     return 0
+
+
+def installed_digests(paths: list[str]) -> dict[str, str]:
+    """Each file of a project includes the same thousands, which are read once for each job."""
+    known = read_json(DIGESTS) or {}
+    stamps = {path: stamp(path) for path in paths}
+    new = {it: digest(Path(path).read_bytes()) for path, it in stamps.items() if it not in known}
+    if new:
+        known |= new
+        write_json(DIGESTS, known)
+    return {path: known[it] for path, it in stamps.items()}
 
 
 def run_compile(_: list[str]) -> int:

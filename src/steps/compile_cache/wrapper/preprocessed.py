@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ MARKER = re.compile(rb'\n# (\d+) "(.*)"([ \d]*)(?=\n)')
 ENTERED = re.compile(rb'\n# \d+ "([^<].*)" 1\b')
 
 
-class Line(NamedTuple):
+class Span(NamedTuple):
+    """One or more lines in a row of one file, and the number of the first."""
+
     file: str
     number: int
     text: bytes
@@ -32,14 +34,27 @@ def included_files(text: bytes) -> set[str]:
     return set(map(unquote, set(ENTERED.findall(text))))
 
 
-def lines(text: bytes) -> Iterator[Line]:
-    """Each line that is not blank, with its place in the sources."""
+def spans(text: bytes) -> list[Span]:
+    """What lies between the line markers, if it is not blank."""
     parts = MARKER.split(b"\n" + text)
-    for start, name, body in zip(parts[1::4], parts[2::4], parts[4::4]):
-        file = unquote(name)
-        for number, line in enumerate(body.split(b"\n"), int(start) - 1):
+    return [
+        Span(unquote(name), int(start), body[1:])
+        for start, name, body in zip(parts[1::4], parts[2::4], parts[4::4])
+        if body and not body.isspace()
+    ]
+
+
+def lines(found: Iterable[Span]) -> Iterator[Span]:
+    """Each line that is not blank."""
+    for file, first, text in found:
+        for number, line in enumerate(text.split(b"\n"), first):
             if line and not line.isspace():
-                yield Line(file, number, line)
+                yield Span(file, number, line)
+
+
+def code(found: Iterable[Span]) -> list[Span]:
+    """The lines without the directives that `-dI` adds."""
+    return [line for line in lines(found) if not line.text.startswith(b"#include")]
 
 
 @cache

@@ -70,10 +70,15 @@ def locked(name: str) -> Iterator[None]:
         yield
 
 
+def stamp(path: str) -> str:
+    """Differs once the file is written or replaced."""
+    found = os.stat(path)
+    return f"{found.st_ino} {found.st_size} {found.st_ctime_ns} {os.path.abspath(path)}"
+
+
 def once_per_job(topic: str, path: str, work: Callable[[str], Json]) -> Json:
     """The result of `work` on a file, which is done again only if the file changes."""
-    found = os.stat(path)
-    name = digest_of(topic, os.path.abspath(path), found.st_size, found.st_ctime_ns)
+    name = digest_of(topic, stamp(path))
     with locked(name):
         result = read_json(SCRATCH / name)
         if result is None:
