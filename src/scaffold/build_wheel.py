@@ -18,6 +18,10 @@ from typing import NoReturn
 HERE = Path.cwd()
 COMPILER_CALLS = HERE / "compiler-calls"
 COMPILERS = ["cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran", "nvcc", "hipcc"]
+PIP_INSTALL = [
+    *(sys.executable, "-m", "pip", "install", "--quiet", "--no-cache-dir", "--no-compile"),
+    *("--disable-pip-version-check", f"--constraint={HERE}/venv/constraints.txt", "--"),
+]
 OUTPUT = re.compile(r"\.(o|a|so(\.\d+)*)$")
 # Its second day, as a zip archive can hold no earlier year in any time zone.
 YEAR_1980 = 315_619_200
@@ -64,9 +68,7 @@ def run(
 
 
 def pip_install(requirements: list[str]) -> None:
-    options = ["--quiet", "--no-cache-dir", "--no-compile", "--disable-pip-version-check"]
-    pip = [sys.executable, "-m", "pip", "install", *options, "--constraint", "venv/constraints.txt"]
-    if subprocess.run([*pip, "--", *requirements], check=False).returncode:
+    if subprocess.run([*PIP_INSTALL, *requirements], check=False).returncode:
         fail(f"pip cannot install these beside the image's torch: {', '.join(requirements)}")
     importlib.invalidate_caches()
 
@@ -76,6 +78,17 @@ def require(requirements: Iterable[str]) -> None:
     wanted = sorted(each for each in requirements if not re.match(r"(?i)torch(?![\w.-])", each))
     if any(any(importlib.import_module("build").check_dependency(each)) for each in wanted):
         pip_install(wanted)
+
+
+def offer_cmake() -> None:
+    """Its first call installs it, as many a project's wheel does not use its CMakeLists.txt."""
+    script = HERE / "on-demand/cmake"
+    real = shlex.quote(f"{HERE}/venv/bin/cmake")
+    install = shlex.join([*PIP_INSTALL, "cmake<4"])  # Version 4 refuses many an old project.
+    script.parent.mkdir()
+    script.write_text(f'#!/bin/sh\n[ -e {real} ] || {install} >&2 </dev/null\nexec {real} "$@"\n')
+    script.chmod(0o755)
+    os.environ["PATH"] += f":{script.parent}"
 
 
 def note_compiler_calls() -> None:
@@ -116,6 +129,8 @@ def activate_environment() -> None:
     folders.insert(position, f"{HERE}/venv/bin")
     os.environ["PATH"] = os.pathsep.join(folders)
     os.environ["VIRTUAL_ENV"] = sys.prefix
+    if hook := os.environ.get("VBAKE_COMPILER_PTH"):
+        shutil.copy(hook, sysconfig.get_path("purelib"))
 
 
 def name_gpu_toolkits() -> None:
@@ -148,7 +163,7 @@ def build() -> str:
         require([*builder.build_system_requires, *os.environ["VBAKE_BUILD_REQUIRES"].splitlines()])
         require(builder.get_requires_for_build("wheel"))
         if any(Path("project").glob("**/CMakeLists.txt")) and not shutil.which("cmake"):
-            require(["cmake<4"])  # Version 4 refuses many an old project.
+            offer_cmake()
         return str(builder.build("wheel", "dist"))
     except (frontend.BuildException, frontend.BuildBackendException) as error:
         print(error, flush=True)

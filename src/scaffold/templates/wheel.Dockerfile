@@ -56,7 +56,9 @@ RUN --mount=type=tmpfs,target=/tmp/mamba conda-forge /opt/ccache ccache=4.14
 
 FROM with-${GPU}
 COPY --from=ccache /opt/ccache /opt/ccache
-RUN ln -s /opt/ccache/bin/ccache /usr/local/bin/
+# Running pip compiles its Python files, which each container would do again.
+RUN ln -s /opt/ccache/bin/ccache /usr/local/bin/ \
+ && python3 -m pip install --quiet --no-index --no-cache-dir --root-user-action ignore pip
 ARG SYSTEM_PACKAGES
 ENV CPATH=/opt/system/include LIBRARY_PATH=/opt/system/lib \
     CMAKE_PREFIX_PATH=/opt/system PKG_CONFIG_PATH=/opt/system/lib/pkgconfig

@@ -33,13 +33,14 @@ const LAST_COMPILES: &str = "compiles-1";
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("wrapper/", $name)))),*] };
 }
-const WRAPPER: [(&str, &str); 12] = sources![
+const WRAPPER: [(&str, &str); 13] = sources![
     "__main__.py",
     "cached.py",
     "command.py",
     "headers.py",
     "job.py",
     "names.py",
+    "popen.py",
     "preprocessed.py",
     "reasons.py",
     "shims.py",

@@ -126,6 +126,34 @@ fn cmake_builds_under_scikit_build_core_with_the_version_from_git() {
 }
 
 #[test]
+fn cmake_is_installed_only_for_a_build_that_calls_it() {
+    let project = small("");
+    project.write("CMakeLists.txt", "message(STATUS \"cmake ${CMAKE_MAJOR_VERSION} ran\")");
+    project.run(&command("--env PIP_NO_INDEX=1")).ok();
+
+    let call = "import subprocess, sys\n\
+        if 'bdist_wheel' in sys.argv: subprocess.check_call(['cmake', '-P', 'CMakeLists.txt'])\n";
+    project.write("setup.py", call.to_owned() + &project.read("setup.py"));
+    project.run(&command("")).ok().says("cmake 3 ran");
+}
+
+#[test]
+fn a_gpu_compiler_that_setuptools_calls_by_its_full_path_is_cached() {
+    let project = small(
+        "import os, setuptools.command.build_ext as base\n\
+         class Build(base.build_ext):\n\
+         \x20 def build_extensions(self):\n\
+         \x20   os.chmod('hipcc', 0o755)\n\
+         \x20   self.compiler.set_executable('compiler_so', [os.path.abspath('hipcc')])\n\
+         \x20   super().build_extensions()\n\
+         COMMANDS = {'build_ext': Build}",
+    );
+    project.write("hipcc", "#!/bin/sh\nexec /usr/bin/gcc -fPIC \"$@\"\n");
+    project.run(&command("")).ok().says("0 hits, 1 miss");
+    project.write("small/other.py", "").run(&command("")).ok().says("1 hit, 0 misses");
+}
+
+#[test]
 fn a_failed_build_names_the_way_out() {
     let copies = "import shutil, setuptools\n\
         class Copy(setuptools.Command):\n  user_options = [('dist-dir=', None, '')]\n\
@@ -265,17 +293,39 @@ fn links_to_ccache_on_the_path_do_not_call_the_scripts_before_them() {
 #[test]
 fn the_wheel_is_the_same_with_and_without_the_compile_cache() {
     let project = small("");
-    let module = format!("{MODULE}#include \"value.h\"\nint value(void) {{ return VALUE; }}\n");
-    project.write("module.c", module).write("value.h", "#define VALUE 1\n");
-    project.run(&command("")).ok().says("compile cache: 0 hits, 1 miss");
-    for (file, text, counts) in [
-        ("value.h", "#define VALUE 2\n", "0 hits, 1 miss"),
-        ("small/more.py", "", "1 hit, 0 misses"),
-    ] {
-        project.write(file, text).run(&command("")).ok().says(counts);
+    let value = "#include \"value.h\"\n#include <torch.h>\n\
+                 int value(void) { return VALUE + TORCH + FLAG + COMPILER; }\n";
+    project.write("module.c", format!("{MODULE}{value}")).write("value.h", "#define VALUE 1\n");
+    let image = |torch: u32, compiler: u32| {
+        let tag = format!("localhost/vbake/stub-torch-edited:{torch}-{compiler}");
+        let dockerfile = format!(
+            "FROM {}\nRUN cd /usr/local && echo '#define TORCH {torch}' >include/torch.h \
+             && printf '#!/bin/sh\\nexec /usr/bin/gcc -DCOMPILER={compiler} \"$@\"' >bin/gcc \
+             && chmod +x bin/gcc",
+            IMAGES.replace("{torch}", "2.10")
+        );
+        let context = Project::new().on(&Engine::machine());
+        context.write("Dockerfile", dockerfile).run(&format!("build --load -t {tag} .")).ok();
+        tag
+    };
+    let (first, new_torch, new_compiler) = (image(1, 1), image(2, 1), image(2, 2));
+    let build = |image: &str, flag: u32| {
+        format!("wheel --image {image} --torch 2.10 --env CFLAGS=-DFLAG={flag}")
+    };
+    let check = |build: String, counts: &str| {
+        project.run(&build).ok().says(counts);
         let cached = fs_err::read(project.path(wheel(&project))).unwrap();
-        project.run(&command("--no-compile-cache --rebuild torch210")).ok().never_says("hits");
-        assert!(cached == fs_err::read(project.path(wheel(&project))).unwrap(), "{file}");
+        let plainly = format!("{build} --no-compile-cache --rebuild torch210");
+        project.run(&plainly).ok().never_says("hits");
+        assert!(cached == fs_err::read(project.path(wheel(&project))).unwrap(), "{build}");
+    };
+
+    project.run(&build(&first, 1)).ok().says("compile cache: 0 hits, 1 miss");
+    project.write("small/more.py", "");
+    check(build(&first, 1), "1 hit, 0 misses");
+    project.write("value.h", "#define VALUE 2\n");
+    for (image, flag) in [(&first, 1), (&first, 2), (&new_torch, 2), (&new_compiler, 2)] {
+        check(build(image, flag), "0 hits, 1 miss");
     }
 }
 

@@ -32,6 +32,13 @@ def write_script(path: Path, *arguments: str) -> str:
     return str(path)
 
 
+def write_pth() -> str:
+    """For a build's `site-packages`, where it may outlast the cache."""
+    path, hook = ROOT / "vbake-compile-cache.pth", str(Path(__file__).with_name("popen.py"))
+    path.write_text(f"import os, runpy; os.path.exists({hook!a}) and runpy.run_path({hook!a})\n")
+    return str(path)
+
+
 def install() -> dict[str, str]:
     """Writes the shims, and gives the variables that lead a build to them."""
     names = {"ninja"}
@@ -45,6 +52,7 @@ def install() -> dict[str, str]:
     variables = {"PATH": os.pathsep.join([str(SHIMS), *os.get_exec_path()])}
     variables["VBAKE_COMPILER_SHIMS"] = str(SHIMS)
     write_script(LAUNCHER, "call")
+    variables["VBAKE_COMPILER_PTH"] = write_pth()
     for language in ("C", "CXX", "CUDA", "HIP"):
         name = f"CMAKE_{language}_COMPILER_LAUNCHER"
         variables[name] = os.environ.get(name, str(LAUNCHER))
