@@ -9,10 +9,12 @@ from pathlib import Path
 
 from .frame import Bench, hardware
 
+HELPERS = ("__main__", "frame", "meter")
+
 
 def main() -> int:
     found = pkgutil.iter_modules([str(Path(__file__).parent)])
-    modules = [module.name for module in found if module.name not in ("__main__", "frame")]
+    modules = [module.name for module in found if module.name not in HELPERS]
     parser = argparse.ArgumentParser(prog="scripts/bench")
     parser.add_argument("--vbake", type=Path, required=True)
     parser.add_argument("--runs", type=int)
