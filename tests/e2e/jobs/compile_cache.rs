@@ -179,7 +179,9 @@ fn wrapped(project: &Project, script: &str) -> String {
 fn the_first_of_many_files_in_a_folder_has_its_header_precompiled() {
     let project = Project::new();
     for (name, header) in [("a", "regex"), ("b", "future"), ("c", "regex"), ("d", "regex")] {
-        project.write(&format!("{name}.cpp"), format!("#include <{header}>\nint {name};\n"));
+        // GCC indents a line that begins with an empty macro otherwise after a precompiled header.
+        let source = format!("#include <{header}>\n#define API\nAPI int {name};\n");
+        project.write(format!("{name}.cpp"), source);
     }
     let found = wrapped(&project, "for file in a b c; do check g++ -c $file.cpp; done");
     assert_eq!(found, "a.cpp=miss+header b.cpp=miss c.cpp=miss+header");

@@ -45,11 +45,11 @@ def spans(text: bytes) -> list[Span]:
 
 
 def lines(found: Iterable[Span]) -> Iterator[Span]:
-    """Each line that is not blank."""
+    """Each line that is not blank, without its indent, which depends on the token before."""
     for file, first, text in found:
         for number, line in enumerate(text.split(b"\n"), first):
-            if line and not line.isspace():
-                yield Span(file, number, line)
+            if stripped := line.lstrip():
+                yield Span(file, number, stripped)
 
 
 def code(found: Iterable[Span]) -> list[Span]:
