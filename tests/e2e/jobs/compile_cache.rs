@@ -185,6 +185,13 @@ fn the_first_of_many_files_in_a_folder_has_its_header_precompiled() {
     }
     let found = wrapped(&project, "for file in a b c; do check g++ -c $file.cpp; done");
     assert_eq!(found, "a.cpp=miss+header b.cpp=miss c.cpp=miss+header");
+
+    // A fresh runner has the objects but no header, and compiles too little to gain from one.
+    for folder in ["cache/headers", "cache/scratch"] {
+        fs::remove_dir_all(project.outside(folder)).unwrap();
+    }
+    project.write("a.cpp", "#include <regex>\nint edited;\n");
+    assert_eq!(wrapped(&project, "check g++ -c a.cpp"), "a.cpp=miss");
 }
 
 #[test]

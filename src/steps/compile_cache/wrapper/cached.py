@@ -168,7 +168,8 @@ def run_compile(_: list[str]) -> int:
             call["reason"] = reasons.explain_and_record(command, plan, files)
         with suppress(OSError, subprocess.SubprocessError, Uncacheable):
             text = (folder / "preprocessed").read_bytes()
-            header = headers.find_or_make(command, plan, text, files)
+            is_new = call.get("reason") == reasons.NEW
+            header = headers.find_or_make(command, plan, text, files, is_new)
 
     code = compile_with(header, command) if header else None
     call["precompiled_header"] = code is not None

@@ -46,7 +46,9 @@ class Prefix(NamedTuple):
     rest: list[Span]
 
 
-def find_or_make(command: Command, plan: Plan, text: bytes, files: dict[str, str]) -> Path | None:
+def find_or_make(
+    command: Command, plan: Plan, text: bytes, files: dict[str, str], is_new: bool
+) -> Path | None:
     """The header for `-include`, given the preprocessed `text` and the digests of its `files`."""
     is_suitable = plan.driver == "gcc" and not plan.has_debug_info
     if (
@@ -69,7 +71,7 @@ def find_or_make(command: Command, plan: Plan, text: bytes, files: dict[str, str
     header = Path(settings()["headers"], key, "prefix.h")
     with locked(key):
         is_ready = is_whole(header)
-        is_due = not is_ready and is_worth_making(header, command.source)
+        is_due = not is_ready and is_worth_making(header, command.source, is_new)
     # Other files compile plainly meanwhile, which is sooner done than the header.
     if is_due:
         is_ready = make(header, prefix, [command.compiler, *flags])
@@ -144,12 +146,13 @@ def is_first_time(topic: str) -> bool:
     return True
 
 
-def is_worth_making(header: Path, source: str) -> bool:
+def is_worth_making(header: Path, source: str, is_new: bool) -> bool:
     """Making one costs more than a compile, so there must be a sign that it will be used again."""
     was_wanted = header.parent.exists()
     header.parent.mkdir(exist_ok=True)
     folder = Path(source).absolute().parent
-    is_first = is_first_time(str(folder))
+    # The neighbours of a file that was compiled before are likely to be hits.
+    is_first = is_new and is_first_time(str(folder))
     has_neighbours = sum(map(bool, map(SOURCE.fullmatch, os.listdir(folder)))) >= FEWEST_NEIGHBOURS
     return (was_wanted or (is_first and has_neighbours)) and is_first_time(str(header))
 

@@ -8,6 +8,7 @@ from state import RECORDS, Json, digest_of, read_json, shown, write_json
 from toolchain import Plan
 
 CHANGES_NAMED = 3
+NEW = "it has not been compiled before"
 
 
 def explain_and_record(command: Command, plan: Plan, files: dict[str, str]) -> str:
@@ -21,7 +22,7 @@ def explain_and_record(command: Command, plan: Plan, files: dict[str, str]) -> s
     path = RECORDS / digest_of(shown(command.source), command.output)
     before = read_json(path)
     write_json(path, now)
-    return explain(before, now) if before else "it has not been compiled before"
+    return explain(before, now) if before else NEW
 
 
 def explain(before: Json, now: Json) -> str:
