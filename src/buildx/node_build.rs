@@ -151,6 +151,12 @@ impl NodeBuild {
     async fn explain(&self, resolved: &ResolvedTarget, mut problem: Problem) -> Problem {
         let dockerfile = &resolved.inputs.dockerfile;
         problem.place = problem.place.map(|place| self.context_stages.original(place, dockerfile));
+        // When a transfer fails here, the daemon may report only that it gave up on the rest.
+        if problem.message.ends_with("context canceled") {
+            let contexts = self.context_builds.iter().map(|it| &it.sessions);
+            let cause = contexts.chain([&self.sessions]).find_map(Sessions::send_failure);
+            problem.message = cause.unwrap_or(problem.message);
+        }
         if ErrorClass::of_message(&problem.message) == ErrorClass::Unreachable {
             problem.fault = Fault::Unreachable;
         }

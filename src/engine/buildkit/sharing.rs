@@ -29,6 +29,10 @@ impl Sessions {
     pub fn by_id(&self, id: &str) -> Option<&Session> {
         self.folders.iter().chain([&self.own]).map(Arc::as_ref).find(|session| session.id() == id)
     }
+
+    pub fn send_failure(&self) -> Option<String> {
+        self.folders.iter().chain([&self.own]).find_map(|session| session.send_failure())
+    }
 }
 
 impl Client {

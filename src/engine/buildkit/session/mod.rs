@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use bollard_buildkit_proto::health::HealthCheckResponse;
 use bollard_buildkit_proto::health::health_check_response::ServingStatus;
 use bytes::Bytes;
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
@@ -85,6 +85,7 @@ struct State {
     sinks: HashMap<usize, Sink>,
     /// The stamp of each listing sent, or none if two of the same differed.
     listings: HashMap<(String, Filter), Option<Digest>>,
+    send_failure: Option<String>,
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
@@ -121,6 +122,11 @@ impl Session {
     /// The [`WalkStamp`](crate::files::WalkStamp) of the files that were listed for this request.
     pub fn listing(&self, name: &str, filter: &Filter) -> Option<Digest> {
         *lock(&self.state).listings.get(&(name.to_owned(), filter.clone()))?
+    }
+
+    /// Why a folder could not be sent, when that last happened.
+    pub(super) fn send_failure(&self) -> Option<String> {
+        lock(&self.state).send_failure.clone()
     }
 
     /// Runs `export` with `sinks` in place. An export does not say which build it belongs to, so
@@ -221,13 +227,19 @@ fn send_folder(state: Arc<Mutex<State>>, call: Call) -> Reply {
         filter.omit = folder.relative(&attachables.withheld);
         attachables.sent.get(&folder.identity()).cloned()
     };
+    let failing = state.clone();
+    let failed = move |error: &anyhow::Error| {
+        if !error.is::<Status>() {
+            lock(&failing).send_failure = Some(format!("{error:#}"));
+        }
+    };
     let described = move |walk_stamp| {
         let mut state = lock(&state);
         let known = state.listings.entry(key).or_insert(Some(walk_stamp));
         *known = known.filter(|known| *known == walk_stamp);
     };
     rpc::stream(call, |packets, answers| {
-        send::send(folder, filter, log, packets, answers, described)
+        send::send(folder, filter, log, packets, answers, described).inspect_err(failed)
     })
 }
 
