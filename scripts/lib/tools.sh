@@ -54,4 +54,7 @@ install_test_tools() {
   conda_tools cargo-deny cargo-deny cargo-deny=0.19
   conda_tools docker docker-compose docker-cli=29.5.2 docker-compose=5.5.1
   conda_tools oldest-python python3.9 python=3.9
+  # Debian's ccache is the oldest that vbake takes. This one has the inode cache.
+  conda_tools ccache "" ccache=4.14
+  ln -sf "$DEV/conda/ccache/bin/ccache" "$DEV/bin/ccache-conda"
 }

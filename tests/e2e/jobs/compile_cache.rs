@@ -206,6 +206,22 @@ fn an_installed_header_that_the_script_rewrites_is_read_again() {
 }
 
 #[test]
+fn the_inode_cache_sees_an_edit_that_keeps_size_and_time_and_ends_with_the_run() {
+    let project = Project::new();
+    project.write("a.c", "#include <value.h>\n");
+    sh(&project, "mkdir ../cache ../installed; ln -s $(command -v ccache-conda) ../cache/ccache");
+    // ccache enters a file only once it is two seconds old.
+    let script = "for name in a b; do
+                    echo \"int $name;\" >../installed/value.h
+                    touch -d 2020-01-01 ../installed/value.h; sleep 2.1
+                    check gcc -I../installed -c a.c; check gcc -I../installed -c a.c
+                  done
+                  ls ../cache/headers/tmp/*/inode-cache*";
+    assert_eq!(wrapped(&project, script), "a.c=hit a.c=hit a.c=miss a.c=miss");
+    assert_eq!(fs::read_dir(project.outside("cache/headers/tmp")).unwrap().count(), 0);
+}
+
+#[test]
 fn what_matters_to_one_gpu_target_alone_is_seen() {
     let project = Project::new();
     let kernel = r#"struct dim3 { unsigned x, y, z; };

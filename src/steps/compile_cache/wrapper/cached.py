@@ -53,7 +53,7 @@ def through_ccache(argv: list[str]) -> int | None:
         return None
     began = time.monotonic()
     try:
-        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+        with tempfile.TemporaryDirectory(dir=settings()["temporary"]) as folder:
             code, call = ask_ccache(command, toolchain.plan(command), Path(folder))
     except Exception as error:
         reason = str(error) if isinstance(error, Uncacheable) else f"the cache failed: {error!r}"
@@ -76,10 +76,10 @@ def ask_ccache(command: Command, plan: Plan, folder: Path) -> tuple[int, dict[st
         CALL_FOLDER: str(folder),
         "CCACHE_CONFIGPATH": os.devnull,
         "CCACHE_DIR": str(ENTRIES),
-        "CCACHE_TEMPDIR": str(folder),
+        "CCACHE_TEMPDIR": str(folder.parent),
         "CCACHE_MAXSIZE": "0",
         "CCACHE_NOSTATS": "1",
-        "CCACHE_NOINODECACHE": "1",
+        "CCACHE_" + settings()["inode_cache"]: "1",
         "CCACHE_COMPILERTYPE": "gcc",
         "CCACHE_COMPILERCHECK": "string:"
         + digest_of(settings()["revision"], plan.programs, plan.arguments, command.argv[1:]),

@@ -183,7 +183,7 @@ def make(header: Path, prefix: Prefix, compiler: list[str]) -> bool:
 def make_room(headers: Path) -> bool:
     """Removes the least recently used headers, but none that this run has used."""
     with locked("headers"):
-        folders = sorted(headers.iterdir(), key=lambda folder: folder.stat().st_mtime)
+        folders = sorted(headers.glob("[0-9a-f]*"), key=lambda folder: folder.stat().st_mtime)
         sizes = {it: sum(file.stat().st_size for file in it.iterdir()) for it in folders}
         for folder in folders:
             is_in_use = (SCRATCH / f"{folder.name}.lock").exists()
