@@ -72,9 +72,10 @@ def run(bench: Bench) -> None:
             bench.figure(name, theirs.seconds / mine.seconds, "x", at_least=goal, note=note)
 
         def after_edits(path: str, count: int) -> Iterator[Cost]:
+            start = "int" if path.endswith(".cpp") else "#"
             for _ in range(count):
                 with (project / path).open("a") as file:
-                    file.write(f"\nint edit_{uuid.uuid4().hex};\n")
+                    file.write(f"\n{start} edit_{uuid.uuid4().hex};\n")
                 yield ours()
 
         cold = ours()
@@ -88,9 +89,10 @@ def run(bench: Bench) -> None:
         compare("one file edited, over the loop", [(mine, plain) for mine, _ in rounds], 10)
         compare("one file edited, over the loop with ccache", rounds, 2.5)
 
-        rounds = [(mine, loop(USE_CCACHE)) for mine in after_edits("README.md", count)]
-        compare("the README edited, over the loop with ccache", rounds, 3)
-        bench.figure("the README edited: files compiled", most_files_compiled(), "", at_most=0)
+        for name, path in ("a Python file", "torch_cluster/fps.py"), ("the README", "README.md"):
+            rounds = [(mine, loop(USE_CCACHE)) for mine in after_edits(path, count)]
+            compare(f"{name} edited, over the loop with ccache", rounds, 3)
+            bench.figure(f"{name} edited: files compiled", most_files_compiled(), "", at_most=0)
         rounds = [(loop(USE_CCACHE, len(VERSIONS)), serial) for _, serial in rounds]
         compare("the loop with ccache, all at once", rounds, None)
 
