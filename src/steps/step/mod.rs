@@ -259,7 +259,8 @@ impl Step {
         Ok(())
     }
 
-    fn announce(&self, host: Option<usize>) {
+    /// Tells the user, once, that the work has started, and on which host.
+    pub fn announce(&self, host: Option<usize>) {
         let mut state = self.state();
         let Some(reason) = state.reason.clone() else { return };
         let hosts = self.run.fleet.hosts();

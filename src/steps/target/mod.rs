@@ -97,7 +97,7 @@ async fn reuse(step: &Step, record: Record) -> Result<Record> {
 }
 
 async fn build(step: &Step, planned: &Planned, key: Digest) -> Result<Record> {
-    let _room = step.reserve(planned.demand(step)).await?;
+    let _room = planned.reserve(step).await?;
     let resolved = &planned.resolved;
     if let Some(call) = &resolved.target.call {
         planned.execute(step, async |executor| call::ask(resolved, call, &executor).await).await?;

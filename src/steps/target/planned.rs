@@ -12,7 +12,7 @@ use crate::error::{Fault, Problem};
 use crate::files::{Folder, Opener};
 use crate::once::Once;
 use crate::plan::Carries;
-use crate::schedule::{Demand, Resources};
+use crate::schedule::{Demand, Reservation, Resources};
 use crate::steps::run::Execution;
 use crate::steps::step::Step;
 
@@ -79,23 +79,29 @@ impl Planned {
         Executor::run(&self.resolved, &step.reporter, on_stage, work).await
     }
 
-    /// A build takes its share of the engine that it runs on, if that is one of the hosts.
-    pub fn demand(&self, step: &Step) -> Demand {
+    /// Waits for the build's share of the engine that it runs on, if that is one of the hosts.
+    pub async fn reserve(&self, step: &Step) -> Result<Option<Reservation>> {
         let anywhere = Demand { default_limit: Some(DEFAULT_LIMIT), ..Demand::default() };
-        let Some(host) = self.host(step) else { return anywhere };
+        let Some(host) = self.host(step) else { return step.reserve(anywhere).await };
         let ResolvedTarget { inputs, target, .. } = &*self.resolved;
         let was_quick = step.history().seconds.is_some_and(|seconds| seconds < 5.0);
+        // Asking the engine for its size would add a tenth to such a run.
+        if was_quick && step.plan().nodes().len() == 1 && target.resources.memory.is_none() {
+            step.announce(Some(host));
+            return Ok(None);
+        }
         let cores = match (inputs.may_run_commands(target), was_quick) {
             (false, _) => 1.0 / 16.0,
             (true, true) => 0.25,
             (true, false) => 1.0,
         };
-        Demand {
+        let demand = Demand {
             hosts: vec![host],
             declared: Resources::new(0.0, target.resources.memory.unwrap_or(0)),
             assumed: Resources::new(cores, 0),
             ..anywhere
-        }
+        };
+        step.reserve(demand).await
     }
 
     /// The target on another host, if `error` came from losing its own. Otherwise `error`.

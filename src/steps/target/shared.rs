@@ -181,7 +181,7 @@ impl LazyImage {
     }
 
     async fn build_on(&self, step: &Step, planned: &Planned) -> Result<Image> {
-        let (resolved, _room) = (&planned.resolved, step.reserve(planned.demand(step)).await?);
+        let (resolved, _room) = (&planned.resolved, planned.reserve(step).await?);
         step.reporter.activity(format!("building its image, {}", resolved.name));
         let make = async |executor: Executor| export::image(resolved, &executor).await.cloned();
         let image = planned.execute(step, make).await?;

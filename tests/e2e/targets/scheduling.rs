@@ -51,6 +51,20 @@ fn no_more_new_targets_run_commands_at_once_than_the_engine_has_cores() {
     assert!((1..=cores).contains(&started), "{:#}", report.0);
 }
 
+#[test]
+fn a_quick_target_by_itself_reserves_nothing() {
+    let files = [("vbake.hcl", "target \"default\" {}"), ("Dockerfile", "FROM scratch\nENV a=b")];
+    let project = project(&Engine::machine(), &files);
+    project.run("-v bake").ok().says("has its cores");
+    // A busy engine may make any one build too slow to count as quick.
+    let has_reserved = || {
+        let outcome = project.run("-v bake --report report.json").ok();
+        assert!(project.last_report().0["steps"]["default"]["host"].is_string());
+        outcome.stderr.contains("has its cores")
+    };
+    assert!((0..10).any(|_| !has_reserved()));
+}
+
 /// Reported of buildx: one failure cancelled siblings that were hours into their work.
 #[test]
 fn a_failure_blocks_only_what_builds_on_it() {
