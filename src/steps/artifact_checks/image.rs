@@ -43,7 +43,7 @@ done
 "#;
 
 /// The folders of the container in which one file seeks its libraries, besides the system's.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Search {
     /// From RPATH, its own and that of the files above it.
     first: Vec<String>,
@@ -81,6 +81,9 @@ pub struct ImageFile {
     status: String,
 }
 
+/// The files that a name could mean in a search. The script has ended, so they do not change.
+pub type Located = HashMap<(Search, String), Vec<ImageFile>>;
+
 pub struct Library {
     pub file: ImageFile,
     pub links: Links,
@@ -100,7 +103,25 @@ struct Note {
 
 impl Checks<'_> {
     /// The files that each of `names` could mean, the dynamic linker's choice first.
+    ///
+    /// A project's libraries mostly need the same ones, so the container is asked once for each.
     pub(super) async fn locate(
+        &self,
+        names: &[&str],
+        search: &Search,
+    ) -> Result<HashMap<String, Vec<ImageFile>>> {
+        let key = |name: &str| (search.clone(), name.to_owned());
+        let mut located = self.located.lock().await;
+        let new: Vec<_> =
+            names.iter().copied().filter(|it| !located.contains_key(&key(it))).collect();
+        let mut found = self.ask_for_files(&new, search).await?;
+        for name in new {
+            located.entry(key(name)).or_insert(found.remove(name).unwrap_or_default());
+        }
+        Ok(names.iter().map(|&name| (name.to_owned(), located[&key(name)].clone())).collect())
+    }
+
+    async fn ask_for_files(
         &self,
         names: &[&str],
         search: &Search,

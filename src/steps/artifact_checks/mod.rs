@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use globset::{Glob, GlobSet};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use super::container::ContainerSource;
 use super::container::PathMapping;
@@ -76,6 +77,7 @@ pub struct Checks<'a> {
     /// The identity of the container's image, under which what is learnt of it is kept.
     image: Digest,
     targets: Vec<gpu::Target>,
+    located: Mutex<image::Located>,
 }
 
 impl<'a> Checks<'a> {
@@ -91,7 +93,7 @@ impl<'a> Checks<'a> {
             ContainerSource::Existing(_, existing) => Digest::of_json(&existing.image),
         };
         let targets = gpu_code::declared_targets(step, job)?;
-        let checks = Self { step, job, container, image, targets };
+        let checks = Self { step, job, container, image, targets, located: Mutex::default() };
         for entry in &job.artifacts {
             checks.patterns(entry.unresolved.iter().chain(&entry.bundle_exclude))?;
         }
